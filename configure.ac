@@ -1,0 +1,43 @@
+AC_PREREQ([2.69])
+AC_INIT([zipc], [0.1.0])
+AC_CONFIG_SRCDIR([src/plugin/plugin.cc])
+AC_CONFIG_AUX_DIR([.autotools])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_HEADERS([config.h:.autotools/config.h.in])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects nostdinc tar-ustar -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CXX
+AC_LANG([C++])
+AM_PROG_AR
+LT_INIT([disable-static pic-only])
+
+CXX="$CXX -std=c++17"
+AC_MSG_CHECKING([whether $CXX works])
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <filesystem>], [std::filesystem::path path;])],
+    [AC_MSG_RESULT([yes])],
+    [AC_MSG_RESULT([no])
+     AC_MSG_ERROR([a C++17 compiler is needed; install g++ 9 or later])])
+
+ZIPC_CHECK_UCX([13 22])
+
+AC_CHECK_HEADER([gmock/gmock.h], [zipc_tests=yes],
+    [zipc_tests="no (install libgtest-dev and libgmock-dev)"])
+AM_CONDITIONAL([HAVE_GTEST], [test "$zipc_tests" = yes])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+WARNING_FLAGS="-Wall -Wextra"
+AS_IF([test "$enable_werror" = yes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
+AC_SUBST([WARNING_FLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AS_ECHO(["
+zipc $PACKAGE_VERSION
+  prefix      $prefix
+  UCX         $UCX_RELEASE ($zipc_ucx_prefix), loaded through $zipc_loader
+  transports  zipc
+  compiler    $CXX $CXXFLAGS $WARNING_FLAGS
+  tests       $zipc_tests
+"])

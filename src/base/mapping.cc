@@ -1,0 +1,104 @@
+#include "base/mapping.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+namespace zipc {
+
+std::size_t page_size() noexcept
+{
+    return static_cast<std::size_t>(::getpagesize());
+}
+
+std::size_t max_shared_file_size() noexcept
+{
+    rlimit limit{};
+    ::getrlimit(RLIMIT_FSIZE, &limit);
+    return limit.rlim_cur;
+}
+
+Result<Descriptor> make_shared_file(const char* label, std::size_t size)
+{
+    if (size > max_shared_file_size()) {
+        return failure(UCS_ERR_EXCEEDS_LIMIT,
+                       "%zu bytes of shared memory exceed the file size limit; "
+                       "raise it with 'ulimit -f'",
+                       size);
+    }
+    Descriptor file(::memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (!file.valid() || ::ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
+        ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+        return system_failure("create shared memory");
+    }
+    return file;
+}
+
+Result<std::size_t> sealed_size(const Descriptor& file)
+{
+    struct stat info {};
+    const int seals = ::fcntl(file.get(), F_GET_SEALS);
+    if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || ::fstat(file.get(), &info) != 0) {
+        return failure(UCS_ERR_INVALID_PARAM, "a peer sent a file that is not sealed memory");
+    }
+    return static_cast<std::size_t>(info.st_size);
+}
+
+Result<Mapping> Mapping::map(std::size_t size, Access access, int flags, int descriptor)
+{
+    auto* start = ::mmap(nullptr, size, static_cast<int>(access), flags, descriptor, 0);
+    if (start == MAP_FAILED) {
+        return system_failure("map memory");
+    }
+    // Only advice: it takes effect where the administrator has allowed huge pages.
+    constexpr std::size_t huge_page = 2 * MiB;
+    if (size >= huge_page && access == Access::read_write) {
+        ::madvise(start, size, MADV_HUGEPAGE);
+    }
+    return Mapping({static_cast<std::byte*>(start), size});
+}
+
+Result<Mapping> Mapping::of_file(const Descriptor& file, std::size_t size, Access access,
+                                 OnFork on_fork)
+{
+    const auto file_size = sealed_size(file);
+    if (!file_size) {
+        return file_size.error();
+    }
+    if (*file_size < size) {
+        return failure(UCS_ERR_INVALID_PARAM, "a peer sent %zu bytes of shared memory, not %zu",
+                       *file_size, size);
+    }
+    auto mapping = map(size, access, MAP_SHARED, file.get());
+    if (mapping && on_fork == OnFork::drop) {
+        ::madvise(mapping->data(), size, MADV_DONTFORK);
+    }
+    return mapping;
+}
+
+Result<Mapping> Mapping::of_private_memory(std::size_t size)
+{
+    return map(size, Access::read_write, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+}
+
+Mapping::~Mapping()
+{
+    if (bytes_.data != nullptr) {
+        ::munmap(bytes_.data, bytes_.size);
+    }
+}
+
+Result<SharedMemory> SharedMemory::make(const char* label, std::size_t size, OnFork on_fork)
+{
+    auto file = make_shared_file(label, size);
+    if (!file) {
+        return file.error();
+    }
+    auto mapping = Mapping::of_file(*file, size, Access::read_write, on_fork);
+    if (!mapping) {
+        return mapping.error();
+    }
+    return SharedMemory{std::move(*file), std::move(*mapping)};
+}
+
+}  // namespace zipc

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "base/bytes.h"
+#include "base/descriptor.h"
+#include "base/result.h"
+
+#include <sys/mman.h>
+
+namespace zipc {
+
+std::size_t page_size() noexcept;
+
+// The largest shared file that this process may make: past RLIMIT_FSIZE the kernel sends SIGXFSZ.
+std::size_t max_shared_file_size() noexcept;
+
+// A zero-filled memfd with its size sealed, so that no peer can shrink it under a mapping. It has
+// no name in any directory, so it ends with its last user, however that one ends.
+Result<Descriptor> make_shared_file(const char* label, std::size_t size);
+
+// The size of a file that a peer sent. Unsealed files are refused: they could raise SIGBUS.
+Result<std::size_t> sealed_size(const Descriptor& file);
+
+enum class Access { read_only = PROT_READ, read_write = PROT_READ | PROT_WRITE };
+
+// A child inherits the application's memory, but must not keep peers' memory alive.
+enum class OnFork { drop, keep };
+
+// Owns a range of mapped memory.
+class Mapping {
+public:
+    static Result<Mapping> of_file(const Descriptor& file, std::size_t size, Access access,
+                                   OnFork on_fork = OnFork::drop);
+    static Result<Mapping> of_private_memory(std::size_t size);
+
+    Mapping() = default;
+    Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+    Mapping& operator=(Mapping&& other) noexcept
+    {
+        const Mapping previous(std::move(*this));
+        bytes_ = std::exchange(other.bytes_, {});
+        return *this;
+    }
+    ~Mapping();
+
+    [[nodiscard]] std::byte* data() const noexcept { return bytes_.data; }
+    [[nodiscard]] std::size_t size() const noexcept { return bytes_.size; }
+
+    // Views the start as a structure for which all zeros is the initial state.
+    template <typename Layout>
+    [[nodiscard]] Layout& as() const noexcept
+    {
+        static_assert(std::is_standard_layout_v<Layout>);
+        return *reinterpret_cast<Layout*>(bytes_.data);
+    }
+
+private:
+    explicit Mapping(Bytes bytes) noexcept : bytes_(bytes) {}
+    static Result<Mapping> map(std::size_t size, Access access, int flags, int descriptor);
+
+    Bytes bytes_;
+};
+
+// A new shared file and this process's own mapping of it.
+struct SharedMemory {
+    static Result<SharedMemory> make(const char* label, std::size_t size,
+                                     OnFork on_fork = OnFork::drop);
+
+    Descriptor file;
+    Mapping mapping;
+};
+
+}  // namespace zipc

@@ -1,0 +1,143 @@
+#include "copy/loops.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+namespace zipc {
+namespace {
+
+void copy_portable(std::byte* to, ConstBytes from) noexcept
+{
+    std::memcpy(to, from.data, from.size);
+}
+
+#if defined(__x86_64__)
+
+// Each of these copies one cache line to an aligned destination.
+
+struct PrefetchingLine {
+    static constexpr std::size_t pages_at_once = 1;
+
+    [[gnu::target("avx2")]] static void copy(std::byte* to, const std::byte* from) noexcept
+    {
+        constexpr std::size_t ahead = 1 * KiB;
+        __builtin_prefetch(from + ahead);
+        __builtin_prefetch(to + ahead, 1);
+        const auto* source = reinterpret_cast<const __m256i*>(from);
+        auto* target = reinterpret_cast<__m256i*>(to);
+        _mm256_store_si256(target, _mm256_loadu_si256(source));
+        _mm256_store_si256(target + 1, _mm256_loadu_si256(source + 1));
+    }
+};
+
+struct StreamingAvx2Line {
+    static constexpr std::size_t pages_at_once = 1;
+
+    [[gnu::target("avx2")]] static void copy(std::byte* to, const std::byte* from) noexcept
+    {
+        const auto* source = reinterpret_cast<const __m256i*>(from);
+        auto* target = reinterpret_cast<__m256i*>(to);
+        const __m256i low = _mm256_loadu_si256(source);
+        const __m256i high = _mm256_loadu_si256(source + 1);
+        _mm256_stream_si256(target, low);
+        _mm256_stream_si256(target + 1, high);
+    }
+};
+
+struct StreamingAvx512Line {
+    // Intel's prefetcher follows one stream per page, so several pages keep more loads in flight.
+    static constexpr std::size_t pages_at_once = 4;
+
+    [[gnu::target("avx512f")]] static void copy(std::byte* to, const std::byte* from) noexcept
+    {
+        _mm512_stream_si512(reinterpret_cast<__m512i*>(to), _mm512_loadu_si512(from));
+    }
+};
+
+template <typename Line>
+void copy_by_lines(std::byte* to, ConstBytes from) noexcept
+{
+    constexpr std::size_t page = 4 * KiB;
+    constexpr std::size_t block = Line::pages_at_once * page;
+    std::size_t done = std::min(from.size, -reinterpret_cast<std::uintptr_t>(to) % cache_line);
+    std::memcpy(to, from.data, done);
+    for (; from.size - done >= block; done += block) {
+        for (std::size_t offset = done; offset < done + page; offset += 2 * cache_line) {
+            for (std::size_t at = offset; at < offset + block; at += page) {
+                Line::copy(to + at, from.data + at);
+                Line::copy(to + at + cache_line, from.data + at + cache_line);
+            }
+        }
+    }
+    _mm_sfence();
+    std::memcpy(to + done, from.data + done, from.size - done);
+}
+
+[[gnu::target("avx2"), gnu::flatten]] void copy_prefetch(std::byte* to, ConstBytes from) noexcept
+{
+    copy_by_lines<PrefetchingLine>(to, from);
+}
+
+[[gnu::target("avx2"), gnu::flatten]] void copy_avx2(std::byte* to, ConstBytes from) noexcept
+{
+    copy_by_lines<StreamingAvx2Line>(to, from);
+}
+
+[[gnu::target("avx512f"), gnu::flatten]] void copy_avx512(std::byte* to, ConstBytes from) noexcept
+{
+    copy_by_lines<StreamingAvx512Line>(to, from);
+}
+
+#endif
+
+}  // namespace
+
+CopyFunction copy_function(CopyLoop loop) noexcept
+{
+#if defined(__x86_64__)
+    if (loop == CopyLoop::prefetch && __builtin_cpu_supports("avx2")) {
+        return copy_prefetch;
+    }
+    if (loop == CopyLoop::avx2 && __builtin_cpu_supports("avx2")) {
+        return copy_avx2;
+    }
+    if (loop == CopyLoop::avx512 && __builtin_cpu_supports("avx512f")) {
+        return copy_avx512;
+    }
+#endif
+    return loop == CopyLoop::portable ? copy_portable : nullptr;
+}
+
+CopyLoop fastest_copy_loop() noexcept
+{
+#if defined(__x86_64__)
+    // On this family one core's streaming stores are slower than its prefetched ordinary ones.
+    const bool skylake_server = __builtin_cpu_is("skylake-avx512") ||
+                                __builtin_cpu_is("cascadelake") || __builtin_cpu_is("cooperlake");
+    if (skylake_server && __builtin_cpu_supports("avx2")) {
+        return CopyLoop::prefetch;
+    }
+    if (__builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f")) {
+        return CopyLoop::avx512;
+    }
+#endif
+    return copy_function(CopyLoop::avx2) != nullptr ? CopyLoop::avx2 : CopyLoop::portable;
+}
+
+std::size_t default_bulk_threshold() noexcept
+{
+    // Source and destination share the cache with everything else, hence a third. The ceiling is
+    // for large servers, where one core can reach only a slice of the size that is reported.
+    constexpr std::size_t ceiling = 12 * MiB;
+    const long last_level = ::sysconf(_SC_LEVEL3_CACHE_SIZE);
+    return last_level > 0 ? std::min(static_cast<std::size_t>(last_level) / 3, ceiling) : ceiling;
+}
+
+}  // namespace zipc

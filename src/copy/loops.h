@@ -1,0 +1,32 @@
+#pragma once
+
+#include "base/bytes.h"
+
+#include <array>
+
+namespace zipc {
+
+// The loops for copies that do not fit the processor's cache. Below that size the C library's
+// memcpy, which dispatches on the processor too, measures as fast as any of them.
+enum class CopyLoop : unsigned {
+    portable,  // memcpy.
+    prefetch,  // AVX2, ordinary stores, with both sides fetched ahead.
+    avx2,      // Streaming stores.
+    avx512,    // Streaming stores.
+};
+
+inline constexpr std::array<CopyLoop, 4> all_copy_loops{CopyLoop::portable, CopyLoop::prefetch,
+                                                        CopyLoop::avx2, CopyLoop::avx512};
+
+// Copies between ranges of any alignment. Its stores are ordered before the caller's later ones.
+using CopyFunction = void (*)(std::byte* to, ConstBytes from) noexcept;
+
+// Null if this processor cannot run the loop.
+CopyFunction copy_function(CopyLoop loop) noexcept;
+
+CopyLoop fastest_copy_loop() noexcept;
+
+// The size from which a copy would mostly miss the last-level cache.
+std::size_t default_bulk_threshold() noexcept;
+
+}  // namespace zipc

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/bytes.h"
+
+#include <cstring>
+
+namespace zipc {
+
+// memcpy, without the call for the sizes of a header or a flag. A value of 4 or 8 bytes is
+// written once and whole: a second store could undo what a polling reader wrote in between.
+[[gnu::always_inline]] inline void copy_small(std::byte* to, ConstBytes from) noexcept
+{
+    if (likely(from.size == 8)) {
+        std::memcpy(to, from.data, 8);
+    } else if (from.size == 4) {
+        std::memcpy(to, from.data, 4);
+    } else if (from.size != 0) {
+        std::memcpy(to, from.data, from.size);
+    }
+}
+
+}  // namespace zipc

@@ -1,0 +1,120 @@
+#pragma once
+
+#include "host/iface.h"
+#include "host/outbox.h"
+#include "uct/endpoint_thunks.h"
+#include "uct/pending_queue.h"
+
+namespace zipc::host {
+
+// A connection to one interface of a peer. Only messages can run out of resources.
+class Endpoint : public uct::EndpointBase {
+public:
+    using RemoteKey = host::RemoteKey;
+    using Target = host::Target;
+
+    static Result<std::unique_ptr<Endpoint>> connect(Iface& iface, const IfaceAddress& peer);
+
+    [[gnu::always_inline]] ucs_status_t put(ConstBytes local, Target target)
+    {
+        return iface_.mover().move<Put>(peer(), local, target);
+    }
+    [[gnu::always_inline]] ucs_status_t get(Bytes local, Target target)
+    {
+        return iface_.mover().move<Get>(peer(), local, target);
+    }
+    ucs_status_t put(uct::IoVector local, Target target, uct_completion_t* /*done*/)
+    {
+        return move<Put>(local, target);
+    }
+    ucs_status_t get(uct::IoVector local, Target target, uct_completion_t* /*done*/)
+    {
+        return move<Get>(local, target);
+    }
+    ssize_t put(uct::Packer pack, Target target)
+    {
+        return iface_.mover().put_packed(peer(), pack, target);
+    }
+    ucs_status_t get(uct::Unpacker unpack, std::size_t length, Target target)
+    {
+        return iface_.mover().get_unpacked(peer(), unpack, length, target);
+    }
+
+    ucs_status_t send(uct::AmId id, std::uint64_t header, ConstBytes payload)
+    {
+        const std::size_t length = sizeof(header) + payload.size;
+        if (unlikely(raw(id) >= UCT_AM_ID_MAX || length > RingLayout::max_short)) {
+            return refuse_message(id, length, RingLayout::max_short);
+        }
+        if (unlikely(must_queue() || !outbox_.writer().has_room_for_short())) {
+            return out_of_room();
+        }
+        std::byte* space = outbox_.writer().short_space();
+        std::memcpy(space, &header, sizeof(header));
+        copy_small(space + sizeof(header), payload);
+        publish(id, length);
+        return UCS_OK;
+    }
+    ucs_status_t send(uct::AmId id, ConstBytes header, uct::IoVector payload);
+    ssize_t send(uct::AmId id, uct::Packer pack);
+
+    ucs_status_t flush(uct::FlushKind kind, uct_completion_t* done);
+    static ucs_status_t fence() noexcept { return Iface::fence(); }
+
+    // Gives UCS_ERR_BUSY if the request could go ahead at once.
+    ucs_status_t queue(uct_pending_req_t& request) noexcept;
+    uct_pending_req_t* take_queued() noexcept;
+
+    // Runs queued requests while there is room, or reports that there never will be.
+    unsigned resume();
+
+private:
+    Endpoint(Iface& iface, const IfaceAddress& peer, std::shared_ptr<Owner> owner, Outbox outbox)
+        : EndpointBase(peer),
+          iface_(iface),
+          outbox_(std::move(outbox)),
+          owner_(std::move(owner)),
+          ticket_(iface.waiting(), *this)
+    {
+    }
+
+    [[nodiscard]] ProcessId peer() const noexcept { return peer_address().process; }
+
+    template <typename Direction>
+    ucs_status_t move(uct::IoVector local, Target target)
+    {
+        if (likely(local.is_one_piece())) {
+            const Bytes piece = local.first_piece();
+            return iface_.mover().move<Direction>(peer(), {piece.data, piece.size}, target);
+        }
+        return iface_.mover().move_pieces<Direction>(peer(), local, target);
+    }
+
+    // A new message must not overtake queued ones.
+    [[nodiscard]] bool must_queue() const noexcept { return !pending_.empty() && !resuming_; }
+
+    void publish(uct::AmId id, std::size_t length) noexcept
+    {
+        outbox_.publish(id, length);
+        iface_.counters().add(Counter::am_bytes, length);
+    }
+
+    [[nodiscard]] bool receiver_is_gone() const noexcept
+    {
+        return outbox_.receiver_closed() || !owner_->is_alive();
+    }
+    [[gnu::noinline]] ucs_status_t out_of_room() noexcept;
+    [[gnu::cold]] ucs_status_t refuse_message(uct::AmId id, std::size_t length, std::size_t limit);
+    [[gnu::cold]] ucs_status_t report_lost_messages();
+
+    Iface& iface_;
+    Outbox outbox_;
+    uct::PendingQueue pending_;
+    bool resuming_ = false;
+    bool failed_ = false;  // The error handler has run.
+    bool loss_reported_ = false;
+    const std::shared_ptr<Owner> owner_;
+    uct::WaitingList<Endpoint>::Ticket ticket_;
+};
+
+}  // namespace zipc::host

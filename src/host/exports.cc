@@ -1,0 +1,151 @@
+#include "host/exports.h"
+
+#include "base/log.h"
+
+#include <sys/resource.h>
+
+namespace zipc::host {
+namespace {
+
+// The kernel hands out the lowest free number, so a high one shows that few are left.
+bool leaves_descriptors_for_the_application(const Descriptor& newest)
+{
+    rlimit limit{};
+    ::getrlimit(RLIMIT_NOFILE, &limit);
+    return static_cast<rlim_t>(newest.get()) < limit.rlim_cur / 2;
+}
+
+Error full_table(const WindowTable& table)
+{
+    return failure(UCS_ERR_EXCEEDS_LIMIT, "all %zu windows are in use; deregister some",
+                   table.capacity());
+}
+
+}  // namespace
+
+Window::~Window()
+{
+    exports_.withdraw(*this);
+}
+
+Key Window::key()
+{
+    return exports_.key_of(*this);
+}
+
+Exports::Exports(Node& node)
+    : node_(node),
+      service_(node.server().serve<MemoryRequest>(
+          [this](const MemoryRequest& request, Server::Call& call) { return lend(request, call); }))
+{
+}
+
+Result<std::unique_ptr<Window>> Exports::allocate(std::size_t length)
+{
+    if (length == 0) {
+        return std::make_unique<Window>(*this, Range{});
+    }
+    auto shared = allocate_shared(length);
+    if (shared) {
+        return shared;
+    }
+    auto mapping = Mapping::of_private_memory(length);
+    if (!mapping) {
+        return mapping.error();
+    }
+    if (!warned_of_private_memory_.exchange(true)) {
+        log(UCS_LOG_LEVEL_WARN,
+            "allocating private memory, which peers reach more slowly: " + shared.error().text);
+    }
+    auto window = std::make_unique<Window>(*this, Range{address_of(mapping->data()), length});
+    window->memory_.mapping = std::move(*mapping);
+    return window;
+}
+
+Result<std::unique_ptr<Window>> Exports::allocate_shared(std::size_t length)
+{
+    auto memory = SharedMemory::make("zipc-memory", length, OnFork::keep);
+    if (!memory) {
+        return memory.error();
+    }
+    if (!leaves_descriptors_for_the_application(memory->file)) {
+        return failure(UCS_ERR_EXCEEDS_LIMIT,
+                       "half of the file descriptors are in use; raise the limit with 'ulimit -n'");
+    }
+    const Range range{address_of(memory->mapping.data()), length};
+    auto window = std::make_unique<Window>(*this, range);
+    window->listing_ = node_.table().list_self_backed(range);
+    if (!window->listing_) {
+        return full_table(node_.table());
+    }
+    window->memory_ = std::move(*memory);
+    const std::lock_guard lock(mutex_);
+    shared_allocations_[range.base] = window.get();
+    return window;
+}
+
+Key Exports::key_of(Window& window)
+{
+    const std::lock_guard lock(mutex_);
+    if (!window.listing_) {
+        Window* landlord = allocation_holding(window.range_);
+        if (landlord != nullptr && window.landlord_ == nullptr) {
+            window.tenancy_ = landlord->tenants_.insert(landlord->tenants_.end(), &window);
+            window.landlord_ = landlord;
+        }
+        window.listing_ = node_.table().list(
+            {window.range_, landlord != nullptr ? landlord->listing_->name().id : WindowId::none});
+    }
+    if (!window.listing_ && !warned_of_full_table_.exchange(true)) {
+        log(UCS_LOG_LEVEL_WARN,
+            "peers cannot reach new memory directly: " + full_table(node_.table()).text);
+    }
+    return {MemoryKind::host, node_.id(), window.listing_ ? window.listing_->name() : WindowName{},
+            window.range_};
+}
+
+void Exports::withdraw(Window& window) noexcept
+{
+    const std::lock_guard lock(mutex_);
+    if (window.landlord_ != nullptr) {
+        window.landlord_->tenants_.erase(window.tenancy_);
+    }
+    // UCP deregisters late, so registrations can outlive the allocation that they lie in.
+    for (Window* tenant : window.tenants_) {
+        tenant->landlord_ = nullptr;
+        if (tenant->listing_) {
+            tenant->listing_->revoke();
+        }
+    }
+    if (window.memory_.file.valid()) {
+        shared_allocations_.erase(window.range_.base);
+    }
+    window.listing_.reset();
+    if (window.lent_) {
+        node_.announce_revocation();
+    }
+}
+
+Window* Exports::allocation_holding(Range range) const noexcept
+{
+    const auto below = shared_allocations_.lower_bound(range.base);
+    const bool holds = below != shared_allocations_.end() && below->second->range_.contains(range);
+    return holds ? below->second : nullptr;
+}
+
+Outcome Exports::lend(const MemoryRequest& request, Server::Call& call)
+{
+    const std::lock_guard lock(mutex_);
+    Window* allocation = allocation_holding({request.inside, 0});
+    if (allocation == nullptr || allocation->listing_->name().id != request.allocation) {
+        return failure(UCS_ERR_INVALID_PARAM,
+                       "the key is stale, for its memory has been freed; exchange a new key");
+    }
+    allocation->lent_ = true;
+    call.subscribe_to_notices();
+    return call.answer(
+        MemoryRequest::Reply{allocation->range_, raw(allocation->listing_->name().slot)},
+        {&allocation->memory_.file});
+}
+
+}  // namespace zipc::host

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "window/key.h"
+#include "window/node.h"
+
+#include <list>
+#include <map>
+
+namespace zipc::host {
+
+// Asks an owner for the file behind one of its allocations.
+struct MemoryRequest {
+    static constexpr Topic topic = Topic::host_memory;
+    struct Reply {
+        static constexpr std::size_t file_count = 1;
+        Range range;
+        std::uint64_t slot;
+    };
+    WindowId allocation;
+    Address inside;
+};
+
+class Exports;
+
+// A window of this process: memory that zipc allocated, or any memory that was registered.
+class Window {
+public:
+    Window(Exports& exports, Range range) noexcept : exports_(exports), range_(range) {}
+    Window(const Window&) = delete;
+    Window& operator=(const Window&) = delete;
+    ~Window();
+
+    // Most registrations never leave the process, so a window is listed only now.
+    [[nodiscard]] Key key();
+
+    // Null unless zipc allocated it.
+    [[nodiscard]] std::byte* allocated() const noexcept { return memory_.mapping.data(); }
+
+private:
+    friend Exports;
+
+    Exports& exports_;
+    const Range range_;
+    SharedMemory memory_;  // With no file, if the allocation had to be private.
+
+    // Guarded by the exports' mutex.
+    std::optional<WindowTable::Listing> listing_;
+    bool lent_ = false;           // Some peer has been given the file.
+    std::list<Window*> tenants_;  // Registrations that lie inside this allocation.
+    Window* landlord_ = nullptr;
+    std::list<Window*>::iterator tenancy_;
+};
+
+// The owner's side of host memory: it allocates, lists windows, and hands files to peers.
+class Exports {
+public:
+    explicit Exports(Node& node);
+
+    // Memory that peers can map; or private memory, if that would strain the process's limits.
+    Result<std::unique_ptr<Window>> allocate(std::size_t length);
+
+private:
+    friend Window;
+
+    Result<std::unique_ptr<Window>> allocate_shared(std::size_t length);
+    Key key_of(Window& window);
+    void withdraw(Window& window) noexcept;
+    Window* allocation_holding(Range range) const noexcept;
+    Outcome lend(const MemoryRequest& request, Server::Call& call);
+
+    Node& node_;
+    std::atomic<bool> warned_of_private_memory_{false};
+    std::atomic<bool> warned_of_full_table_{false};
+    std::mutex mutex_;
+    std::map<Address, Window*, std::greater<>> shared_allocations_;
+    Subscription service_;
+};
+
+}  // namespace zipc::host

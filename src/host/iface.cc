@@ -1,0 +1,104 @@
+#include "host/iface.h"
+
+#include "host/endpoint.h"
+
+#include <climits>
+
+namespace zipc::host {
+
+Result<std::unique_ptr<Iface>> Iface::open(Domain& domain)
+{
+    auto inbox = Inbox::make();
+    if (!inbox) {
+        return inbox.error();
+    }
+    return std::unique_ptr<Iface>(new Iface(domain.runtime(), std::move(*inbox)));
+}
+
+Iface::Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox)
+    : runtime_(std::move(runtime)),
+      id_(node().new_iface_id()),
+      inbox_(std::move(inbox)),
+      mover_(*runtime_, counters_),
+      listed_(runtime_->post_office.add(id_, *inbox_))
+{
+}
+
+void Iface::bind_operations(uct_iface_ops_t& ops) noexcept
+{
+    using Thunks = uct::EndpointThunks<Endpoint>;
+    Thunks::bind_ordering(ops);
+    Thunks::bind_zero_copy(ops);
+    Thunks::bind_short_and_buffered(ops);
+    Thunks::bind_messages(ops);
+}
+
+void Iface::fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept
+{
+    constexpr std::size_t max_iov = 16;  // Any number works, but UCP makes arrays of this size.
+    cap.flags = UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY |
+                UCT_IFACE_FLAG_GET_SHORT | UCT_IFACE_FLAG_GET_BCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
+                UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
+                UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_CONNECT_TO_IFACE;
+    const auto fill = [](auto& limits, std::size_t max_short, std::size_t max_bcopy,
+                         std::size_t max_zcopy) {
+        limits.max_short = max_short;
+        limits.max_bcopy = max_bcopy;
+        limits.max_zcopy = max_zcopy;
+        limits.max_iov = max_iov;
+        limits.opt_zcopy_align = 1;
+        limits.align_mtu = 1;
+    };
+    fill(cap.put, UINT_MAX, Mover::max_buffered, SIZE_MAX);
+    fill(cap.get, UINT_MAX, Mover::max_buffered, SIZE_MAX);
+    fill(cap.am, RingLayout::max_short, RingLayout::max_long, RingLayout::max_long);
+    cap.am.max_hdr = RingLayout::max_long;
+}
+
+// UCP asks once for all keys, so the figures for buffered and zero-copy transfers lie between the
+// two paths'. Rendezvous, which they steer, mostly takes the kernel path.
+uct::Estimate Iface::estimate(abi::Operation operation) noexcept
+{
+    constexpr double latency = 75e-9;
+    constexpr double call = 8e-9;
+    constexpr double system_call = 700e-9;
+    constexpr double one_copy = 16e9;
+    switch (operation) {
+    case abi::Operation::am_bcopy:
+    case abi::Operation::am_zcopy:
+        return {2 * call, 2 * call, latency, one_copy};
+    case abi::Operation::put_bcopy:
+    case abi::Operation::get_bcopy:
+        return {system_call + call, 0, latency, one_copy / 2};
+    case abi::Operation::put_zcopy:
+    case abi::Operation::get_zcopy:
+        return {system_call, 0, latency, one_copy};
+    default:
+        return {call, call, latency, one_copy};
+    }
+}
+
+Outcome Iface::reach(ProcessId peer) const
+{
+    const auto owner = node().owner(peer);
+    return owner ? Outcome(Done{}) : Outcome(owner.error());
+}
+
+unsigned Iface::progress()
+{
+    // A handler that calls progress must not be given the next message over the one it holds.
+    if (unlikely(in_progress_)) {
+        return 0;
+    }
+    in_progress_ = true;
+    const auto clear = [](bool* flag) { *flag = false; };
+    const std::unique_ptr<bool, decltype(clear)> cleared_on_return(&in_progress_, clear);
+
+    const unsigned messages = inbox_->poll([this](uct::AmId id, Bytes message) {
+        counters_.add(Counter::am_received_bytes, message.size);
+        deliver(id, message);
+    });
+    return likely(waiting_.empty()) ? messages : messages + waiting_.resume_all();
+}
+
+}  // namespace zipc::host

@@ -1,0 +1,27 @@
+#include "host/outbox.h"
+
+namespace zipc::host {
+
+Result<Outbox> Outbox::open(Owner& receiver, IfaceId iface, Link::Timeout timeout)
+{
+    const auto answer = receiver.link().call(RingRequest{iface}, timeout);
+    if (!answer) {
+        return answer.error();
+    }
+    auto ring = Mapping::of_file(answer->files[0], sizeof(RingLayout), Access::read_write);
+    auto doorbell = Mapping::of_file(answer->files[1], sizeof(Doorbell), Access::read_write);
+    if (!ring || !doorbell) {
+        return ring ? doorbell.error() : ring.error();
+    }
+    return Outbox(std::move(*ring), std::move(*doorbell), answer->reply.button);
+}
+
+Outbox::~Outbox()
+{
+    if (ring_.data() != nullptr) {
+        layout().sender_closed = true;
+        doorbell_.as<Doorbell>().press(button_);
+    }
+}
+
+}  // namespace zipc::host

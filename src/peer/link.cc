@@ -1,0 +1,102 @@
+#include "peer/link.h"
+
+namespace zipc {
+
+Result<std::unique_ptr<Link>> Link::connect(EventLoop& loop, const SocketName& name,
+                                            Timeout timeout, EventLoop::Handler on_change)
+{
+    auto socket = name.connect(timeout);
+    if (!socket) {
+        return socket.error();
+    }
+    const auto pid = pid_of_same_user(*socket);
+    if (!pid) {
+        return pid.error();
+    }
+    std::unique_ptr<Link> link(new Link(std::move(*socket), *pid));
+    // By arrival, so that the hang-up is reported once.
+    auto watch = loop.watch(
+        link->socket_,
+        [self = link.get(), on_change = std::move(on_change)] {
+            if (self->read_messages()) {
+                on_change();
+            }
+        },
+        EventLoop::Trigger::on_arrival);
+    if (!watch) {
+        return watch.error();
+    }
+    link->watch_ = std::move(*watch);
+    return link;
+}
+
+Result<Message> Link::exchange(Topic topic, ConstBytes request, Timeout timeout)
+{
+    std::unique_lock lock(mutex_);
+    const auto slot = awaited_.try_emplace(++last_sequence_).first;
+    const Outcome sent =
+        send_message(socket_, {WireVersion::current, topic, UCS_OK, slot->first}, request);
+    if (sent) {
+        heard_.wait_for(lock, timeout, [&] { return slot->second.has_value() || !open_; });
+    }
+    std::optional<Message> reply = std::move(awaited_.extract(slot).mapped());
+    if (reply) {
+        return checked(std::move(*reply));
+    }
+    if (!sent && sent.error().status != UCS_ERR_NO_RESOURCE) {
+        return sent.error();
+    }
+    if (!open_) {
+        return failure(UCS_ERR_CONNECTION_RESET, "pid %d has exited or closed UCX", pid_);
+    }
+    stalled_ = true;
+    return failure(UCS_ERR_TIMED_OUT,
+                   "pid %d did not answer within %ld ms; "
+                   "resume it if it is stopped, or raise UCX_ZIPC_TIMEOUT",
+                   pid_, static_cast<long>(timeout.count()));
+}
+
+Result<Message> Link::checked(Message reply) const
+{
+    if (reply.header.version != WireVersion::current) {
+        return version_mismatch("the peer", reply.header.version);
+    }
+    if (reply.header.status != UCS_OK) {
+        const bool known = reply.header.status < 0 && reply.header.status > UCS_ERR_LAST &&
+                           reply.header.status != UCS_ERR_NO_RESOURCE;
+        const std::string text(reinterpret_cast<const char*>(reply.body.data()), reply.body.size());
+        return failure(known ? static_cast<ucs_status_t>(reply.header.status) : UCS_ERR_IO_ERROR,
+                       "pid %d says: %s", pid_, text.c_str());
+    }
+    if (reply.files_lost) {
+        return system_failure("receive a peer's memory", EMFILE);
+    }
+    return reply;
+}
+
+// Returns whether there was a notice or a hang-up.
+bool Link::read_messages()
+{
+    bool changed = false;
+    for (;;) {
+        auto received = receive_message(socket_);
+        if (received && !received->has_value()) {
+            return changed;
+        }
+        const std::lock_guard lock(mutex_);
+        stalled_ = false;
+        heard_.notify_all();
+        if (!received) {
+            open_ = false;
+            return true;
+        }
+        const MessageHeader header = (*received)->header;
+        if (header.topic == Topic::notice) {
+            changed = true;
+        } else if (const auto slot = awaited_.find(header.sequence); slot != awaited_.end()) {
+            slot->second = std::move(*received);
+        }
+    }
+}
+
+}  // namespace zipc

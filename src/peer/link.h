@@ -1,0 +1,69 @@
+#pragma once
+
+#include "peer/event_loop.h"
+#include "peer/message.h"
+#include "peer/socket.h"
+
+#include <condition_variable>
+
+namespace zipc {
+
+template <typename Reply>
+struct Answer {
+    Reply reply;
+    std::vector<Descriptor> files;  // Exactly Reply::file_count of them.
+};
+
+// A connection to another process's Server. Our own service thread reads it, so that notices and
+// the hang-up are heard while the application does not call UCX.
+class Link {
+public:
+    using Timeout = std::chrono::milliseconds;
+
+    // on_change runs on the service thread after a notice or the hang-up, and may destroy the link.
+    static Result<std::unique_ptr<Link>> connect(EventLoop& loop, const SocketName& name,
+                                                 Timeout timeout, EventLoop::Handler on_change);
+
+    // Waits for the reply, so the service thread must not call it. A timeout leaves the link
+    // usable: a stopped process may resume.
+    template <typename Request>
+    Result<Answer<typename Request::Reply>> call(const Request& request, Timeout timeout)
+    {
+        using Reply = typename Request::Reply;
+        auto message = exchange(Request::topic, bytes_of(request), timeout);
+        if (!message) {
+            return message.error();
+        }
+        const std::optional<Reply> reply = message->template body_as<Reply>();
+        if (!reply || message->files.size() != Reply::file_count) {
+            return failure(UCS_ERR_INVALID_PARAM, "pid %d sent a malformed reply", pid_);
+        }
+        return Answer<Reply>{*reply, std::move(message->files)};
+    }
+
+    // 0 if the peer is in a PID namespace that this process cannot see.
+    [[nodiscard]] pid_t pid() const noexcept { return pid_; }
+    [[nodiscard]] bool is_open() const noexcept { return open_; }
+
+    // True from a timeout until the peer next sends anything.
+    [[nodiscard]] bool is_stalled() const noexcept { return stalled_; }
+
+private:
+    Link(Descriptor socket, pid_t pid) : socket_(std::move(socket)), pid_(pid) {}
+    Result<Message> exchange(Topic topic, ConstBytes request, Timeout timeout);
+    Result<Message> checked(Message reply) const;
+    bool read_messages();
+
+    const Descriptor socket_;
+    const pid_t pid_;
+    std::atomic<bool> open_{true};
+    std::atomic<bool> stalled_{false};
+
+    std::mutex mutex_;  // Guards the two below.
+    std::uint32_t last_sequence_ = 0;
+    std::map<std::uint32_t, std::optional<Message>> awaited_;
+    std::condition_variable heard_;
+    Subscription watch_;
+};
+
+}  // namespace zipc

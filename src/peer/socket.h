@@ -1,0 +1,37 @@
+#pragma once
+
+#include "base/descriptor.h"
+#include "base/ids.h"
+#include "base/result.h"
+
+#include <sys/types.h>
+#include <sys/un.h>
+
+#include <chrono>
+#include <string>
+
+namespace zipc {
+
+// Where a process's service thread listens: an abstract name, which vanishes with the process, or
+// a file in a directory that containers share.
+class SocketName {
+public:
+    static Result<SocketName> of(ProcessId process, const std::string& directory);
+
+    Result<Descriptor> listen() const;
+    Result<Descriptor> connect(std::chrono::milliseconds timeout) const;
+    void remove_file() const noexcept;
+
+private:
+    SocketName() = default;
+    [[nodiscard]] bool is_file() const noexcept { return address_.sun_path[0] != '\0'; }
+
+    sockaddr_un address_{};
+    std::size_t size_ = 0;
+};
+
+// The pid at the other end, as the kernel vouches for it; 0 if it is in another PID namespace.
+// Abstract sockets have no permissions, so this is also where other users are turned away.
+Result<pid_t> pid_of_same_user(const Descriptor& socket);
+
+}  // namespace zipc

@@ -1,0 +1,333 @@
+#pragma once
+
+// The structures that UCX shares with its transports but does not install headers for. Each
+// ZIPC_SINCE marks the release that brought a change; configure.ac lists the releases that have
+// been tested.
+
+#include <ucs/config/parser.h>
+#include <ucs/type/class.h>
+#include <uct/api/uct.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#define ZIPC_SINCE(minor) (UCT_VERNO_MINOR >= (minor))
+
+#if UCT_VERNO_MAJOR != 1 || !ZIPC_SINCE(13) || ZIPC_SINCE(23) || UCT_VERNO_MINOR == 20
+#error "zipc does not know the private ABI of this UCX release; see docs/architecture.md"
+#endif
+
+namespace zipc::abi {
+
+struct Component;
+struct MdOps;
+
+// A slot that zipc fills with a stub, whatever its real arguments are.
+using UnusedSlot = ucs_status_t (*)();
+
+struct Md {
+    const MdOps* ops;
+    Component* component;
+};
+
+#if ZIPC_SINCE(14)
+struct MdAttr {
+    std::uint64_t field_mask;
+    struct {
+        std::uint64_t max_alloc;
+        std::size_t max_reg;
+        std::uint64_t flags;
+        std::uint64_t reg_mem_types;
+#if ZIPC_SINCE(15)
+        std::uint64_t reg_nonblock_mem_types;
+#endif
+        std::uint64_t cache_mem_types;
+#if ZIPC_SINCE(18)
+        std::uint64_t gva_mem_types;
+#endif
+        std::uint64_t detect_mem_types;
+        std::uint64_t alloc_mem_types;
+        std::uint64_t access_mem_types;
+        std::uint64_t dmabuf_mem_types;
+    } cap;  // Flat in UCX; grouped here to read like the public uct_md_attr_t.
+    ucs_linear_func_t reg_cost;
+    std::array<char, UCT_COMPONENT_NAME_MAX> component_name;
+    std::size_t rkey_packed_size;
+    ucs_cpu_set_t local_cpus;
+    std::size_t exported_mkey_packed_size;
+    std::array<char, 256> global_id;
+#if ZIPC_SINCE(16)
+    std::size_t reg_alignment;
+#endif
+#if ZIPC_SINCE(22)
+    std::uint8_t required_mem_flags;
+#endif
+};
+
+struct RegParams;
+using RegOptions = const RegParams*;
+#else
+using MdAttr = uct_md_attr_t;
+using RegOptions = unsigned;
+#endif
+
+struct DeregParams {
+    enum Field : std::uint64_t { has_memh = 1U << 0U, has_flags = 1U << 1U, has_comp = 1U << 2U };
+    static constexpr unsigned invalidate = 1U << 0U;
+
+    std::uint64_t field_mask;
+    unsigned flags;
+    uct_mem_h memh;
+    uct_completion_t* comp;
+};
+
+struct PackParams {
+    std::uint64_t field_mask;
+    unsigned flags;
+};
+
+struct MdOps {
+    void (*close)(Md*);
+    ucs_status_t (*query)(Md*, MdAttr*);
+    ucs_status_t (*mem_alloc)(Md*, std::size_t* length, void** address, ucs_memory_type_t,
+#if ZIPC_SINCE(19)
+                              ucs_sys_device_t,
+#endif
+                              unsigned flags, const char* name, uct_mem_h*);
+    ucs_status_t (*mem_free)(Md*, uct_mem_h);
+    UnusedSlot mem_advise;
+    ucs_status_t (*mem_reg)(Md*, void* address, std::size_t length, RegOptions, uct_mem_h*);
+    ucs_status_t (*mem_dereg)(Md*, const DeregParams*);
+    UnusedSlot mem_query;
+    ucs_status_t (*mkey_pack)(Md*, uct_mem_h,
+#if ZIPC_SINCE(16)
+                              void* address, std::size_t length,
+#endif
+                              const PackParams*, void* key);
+#if ZIPC_SINCE(14)
+    UnusedSlot mem_attach;
+#endif
+#if !ZIPC_SINCE(16)
+    int (*is_sockaddr_accessible)();
+#endif
+    UnusedSlot detect_memory_type;
+#if ZIPC_SINCE(21)
+    UnusedSlot mem_elem_pack;
+#endif
+};
+
+struct UnpackParams;
+
+struct CompareParams {
+    std::uint64_t field_mask;
+};
+
+struct Component {
+    std::array<char, UCT_COMPONENT_NAME_MAX> name;
+    ucs_status_t (*query_md_resources)(Component*, uct_md_resource_desc_t**, unsigned* count);
+    ucs_status_t (*md_open)(Component*, const char* name, const void* config, Md**);
+    UnusedSlot cm_open;
+    ucs_status_t (*rkey_unpack)(Component*, const void* key,
+#if ZIPC_SINCE(19)
+                                const UnpackParams*,
+#endif
+                                uct_rkey_t*, void** handle);
+    ucs_status_t (*rkey_ptr)(Component*, uct_rkey_t, void* handle, std::uint64_t remote, void**);
+    ucs_status_t (*rkey_release)(Component*, uct_rkey_t, void* handle);
+#if ZIPC_SINCE(16)
+    ucs_status_t (*rkey_compare)(Component*, uct_rkey_t, uct_rkey_t, const CompareParams*, int*);
+#endif
+    ucs_config_global_list_entry_t md_config;
+    ucs_config_global_list_entry_t cm_config;
+    ucs_list_link_t tl_list;
+    ucs_list_link_t list;
+    std::uint64_t flags;
+    void (*md_vfs_init)(Md*);
+};
+
+struct DeviceResource;
+
+// The start of every transport's interface settings.
+struct IfaceConfig {
+    uct_alloc_method_t* alloc_methods;
+    unsigned alloc_method_count;
+    alignas(void*) int failure_level;
+    std::size_t max_num_eps;
+};
+
+struct Tl {
+    std::array<char, UCT_TL_NAME_MAX> name;
+    ucs_status_t (*query_devices)(Md*, DeviceResource**, unsigned* count);
+    ucs_status_t (*iface_open)(Md*, uct_worker_h, const uct_iface_params_t*, const IfaceConfig*,
+                               uct_iface_h*);
+    ucs_config_global_list_entry_t config;
+    ucs_list_link_t list;
+};
+
+enum class Operation : unsigned {
+    am_short,
+    am_bcopy,
+    am_zcopy,
+    put_short,
+    put_bcopy,
+    put_zcopy,
+    get_short,
+    get_bcopy,
+    get_zcopy,
+    unspecified = 15
+};
+
+struct PerfAttr {
+    // Bit numbers in field_mask.
+    enum class Field : unsigned {
+        operation,
+        local_memory_type,
+        remote_memory_type,
+        local_sys_device,
+        remote_sys_device,
+        send_pre_overhead,
+        send_post_overhead,
+        recv_overhead,
+        bandwidth,
+#if ZIPC_SINCE(19)
+        path_bandwidth,
+#endif
+        latency,
+        max_inflight_eps,
+        flags
+    };
+
+    std::uint64_t field_mask;
+    Operation operation;
+    ucs_memory_type_t local_memory_type;
+    ucs_memory_type_t remote_memory_type;
+    ucs_sys_device_t local_sys_device;
+    ucs_sys_device_t remote_sys_device;
+    double send_pre_overhead;
+    double send_post_overhead;
+    double recv_overhead;
+    uct_ppn_bandwidth_t bandwidth;
+#if ZIPC_SINCE(19)
+    uct_ppn_bandwidth_t path_bandwidth;
+#endif
+    ucs_linear_func_t latency;
+    std::size_t max_inflight_eps;
+#if ZIPC_SINCE(17)
+    std::uint64_t flags;
+#endif
+};
+
+// Later releases append fields that zipc does not read. The test of whether an endpoint is
+// connected takes the same first three.
+struct ReachableParams {
+    enum Field : std::uint64_t {
+        has_device = 1U << 0U,
+        has_iface = 1U << 1U,
+        has_info = 1U << 2U,
+        has_info_length = 1U << 3U
+    };
+
+    std::uint64_t field_mask;
+    const uct_device_addr_t* device_addr;
+    const uct_iface_addr_t* iface_addr;
+    char* info_string;
+    std::size_t info_string_length;
+};
+
+struct IfaceAttrV2;
+
+struct InternalOps {
+#if ZIPC_SINCE(22)
+    ucs_status_t (*iface_query_v2)(uct_iface_h, IfaceAttrV2*);
+#endif
+    ucs_status_t (*iface_estimate_perf)(uct_iface_h, PerfAttr*);
+    void (*iface_vfs_refresh)(uct_iface_h);
+    UnusedSlot ep_query;
+    UnusedSlot ep_invalidate;
+#if ZIPC_SINCE(14)
+    UnusedSlot ep_connect_to_ep_v2;
+#endif
+#if ZIPC_SINCE(15)
+    int (*iface_is_reachable_v2)(uct_iface_h, const ReachableParams*);
+#endif
+#if ZIPC_SINCE(16)
+    int (*ep_is_connected)(uct_ep_h, const ReachableParams*);
+#endif
+#if ZIPC_SINCE(21)
+    UnusedSlot ep_get_device_ep;
+#endif
+#if ZIPC_SINCE(22)
+    UnusedSlot ep_put_sgl_zcopy;
+#endif
+};
+
+struct AmHandler {
+    uct_am_callback_t callback;
+    void* argument;
+    std::uint32_t flags;
+};
+
+// The part that is the same in every release, and room for the rest.
+struct BaseIface : uct_iface_t {
+    const InternalOps* internal_ops;
+    Md* md;
+    uct_worker_h worker;
+    std::array<AmHandler, UCT_AM_ID_MAX> am;
+    std::array<std::byte, 216> private_to_ucx;
+};
+
+// UCX built with statistics appends a pointer.
+struct BaseEp : uct_ep_t {
+    std::array<std::byte, 8> private_to_ucx;
+};
+
+static_assert(sizeof(IfaceConfig) == 32 && sizeof(uct_iface_ops_t) == 400);
+static_assert(sizeof(BaseIface) == 424 + UCT_AM_ID_MAX * 24 + 216);
+#if UCT_VERNO_MINOR == 13
+static_assert(sizeof(Component) == 208 && sizeof(Tl) == 96 && sizeof(MdOps) == 88);
+static_assert(sizeof(InternalOps) == 32 && sizeof(PerfAttr) == 88);
+#elif UCT_VERNO_MINOR == 22
+static_assert(sizeof(Component) == 232 && sizeof(Tl) == 104 && sizeof(MdOps) == 96);
+static_assert(sizeof(InternalOps) == 80 && sizeof(PerfAttr) == 112 && sizeof(MdAttr) == 544);
+#endif
+
+// What libuct exports for its transports.
+extern "C" {
+extern ucs_class_t uct_base_iface_t_class;
+extern ucs_class_t uct_base_ep_t_class;
+extern ucs_config_field_t uct_iface_config_table[];  // NOLINT(modernize-avoid-c-arrays)
+
+void uct_component_register(Component*);
+void uct_tl_register(Component*, Tl*);
+ucs_status_t uct_md_query_single_md_resource(Component*, uct_md_resource_desc_t**, unsigned* count);
+ucs_status_t uct_single_device_resource(Md*, const char* name, uct_device_type_t, ucs_sys_device_t,
+                                        DeviceResource**, unsigned* count);
+
+// The last two are read only by a UCX built with statistics.
+ucs_status_t uct_base_iface_t_init(BaseIface*, ucs_class_t*, int* levels, const uct_iface_ops_t*,
+                                   const InternalOps*, Md*, uct_worker_h, const uct_iface_params_t*,
+                                   const IfaceConfig*, ucs_stats_node_t* parent, const char* name);
+ucs_status_t uct_base_ep_t_init(BaseEp*, ucs_class_t*, int* levels, BaseIface*);
+void uct_base_iface_query(BaseIface*, uct_iface_attr_t*);
+void uct_base_iface_progress_enable(uct_iface_h, unsigned flags);
+void uct_base_iface_progress_disable(uct_iface_h, unsigned flags);
+ucs_status_t uct_iface_handle_ep_err(uct_iface_h, uct_ep_h, ucs_status_t);
+
+// What older releases lack is weak, so that the module still loads there and can say why it
+// stays out.
+#if ZIPC_SINCE(22)
+[[gnu::weak]] ucs_status_t uct_iface_base_query_v2(uct_iface_h, IfaceAttrV2*);
+#endif
+}
+
+inline ucs_status_t unsupported() noexcept
+{
+    return UCS_ERR_UNSUPPORTED;
+}
+
+}  // namespace zipc::abi
+
+#if ZIPC_SINCE(17)
+#pragma weak ucs_config_doc_nop
+#endif

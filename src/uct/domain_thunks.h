@@ -1,0 +1,231 @@
+#pragma once
+
+#include "base/log.h"
+#include "uct/objects.h"
+#include "window/key.h"
+
+namespace zipc::uct {
+
+// Null if the operation came with no key.
+template <typename RemoteKey>
+RemoteKey* key_from(uct_rkey_t rkey) noexcept
+{
+    return rkey == UCT_INVALID_RKEY ? nullptr : reinterpret_cast<RemoteKey*>(rkey);
+}
+
+// Turns UCX's calls on a memory domain, and on its keys, into calls on a Domain.
+template <typename Domain>
+class DomainThunks {
+    using Memory = typename Domain::Memory;
+    using RemoteKey = typename Domain::RemoteKey;
+
+public:
+    static void bind(abi::Component& component) noexcept
+    {
+        component.md_open = open;
+        component.rkey_unpack = rkey_unpack;
+        component.rkey_ptr = rkey_ptr;
+        component.rkey_release = rkey_release;
+#if ZIPC_SINCE(16)
+        component.rkey_compare = rkey_compare;
+#endif
+        component.md_vfs_init = [](abi::Md*) {};
+    }
+
+private:
+    static Domain& domain(abi::Md* md) noexcept
+    {
+        return *static_cast<Domain*>(md);
+    }
+
+    static constexpr abi::MdOps make_ops() noexcept
+    {
+        abi::MdOps ops{};
+        ops.close = close;
+        ops.query = query;
+        ops.mem_alloc = mem_alloc;
+        ops.mem_free = mem_free;
+        ops.mem_reg = mem_reg;
+        ops.mem_dereg = mem_dereg;
+        ops.mkey_pack = mkey_pack;
+        ops.mem_advise = ops.mem_query = ops.detect_memory_type = abi::unsupported;
+#if ZIPC_SINCE(14)
+        ops.mem_attach = abi::unsupported;
+#endif
+#if !ZIPC_SINCE(16)
+        ops.is_sockaddr_accessible = [] { return 0; };
+#endif
+#if ZIPC_SINCE(21)
+        ops.mem_elem_pack = abi::unsupported;
+#endif
+        return ops;
+    }
+
+    static ucs_status_t open(abi::Component* component, const char* /*name*/, const void* config,
+                             abi::Md** md) noexcept
+    {
+        return guarded([&] {
+            static constexpr abi::MdOps ops = make_ops();
+            auto opened = Domain::open(*static_cast<const typename Domain::Config*>(config));
+            if (!opened) {
+                return report(opened.error());
+            }
+            *md = opened->release();
+            **md = {&ops, component};
+            return UCS_OK;
+        });
+    }
+
+    static void close(abi::Md* md) noexcept
+    {
+        if (!domain(md).inherited()) {
+            delete &domain(md);
+        }
+    }
+
+    static ucs_status_t query(abi::Md* /*md*/, abi::MdAttr* attributes) noexcept
+    {
+        fill_domain_attributes(*attributes, Domain::caps);
+        return UCS_OK;
+    }
+
+    static ucs_status_t mem_alloc(abi::Md* md, std::size_t* length, void** address,
+                                  ucs_memory_type_t type,
+#if ZIPC_SINCE(19)
+                                  ucs_sys_device_t /*device*/,
+#endif
+                                  unsigned flags, const char* /*name*/, uct_mem_h* memh) noexcept
+    {
+        if (type != Domain::caps.memory_type || (flags & UCT_MD_MEM_FLAG_FIXED) != 0) {
+            return UCS_ERR_UNSUPPORTED;
+        }
+        return guarded([&] {
+            auto memory = domain(md).allocate(*length);
+            if (!memory) {
+                const bool quiet = (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0;
+                return quiet ? memory.error().status : report(memory.error());
+            }
+            *address = (*memory)->allocated();
+            *memh = memory->release();
+            return UCS_OK;
+        });
+    }
+
+    static ucs_status_t mem_free(abi::Md* md, uct_mem_h memh) noexcept
+    {
+        if (!domain(md).inherited()) {
+            delete static_cast<Memory*>(memh);
+        }
+        return UCS_OK;
+    }
+
+    // Access flags are not enforced: UCP registers with none in a context that has only tags.
+    static ucs_status_t mem_reg(abi::Md* md, void* address, std::size_t length,
+                                abi::RegOptions /*options*/, uct_mem_h* memh) noexcept
+    {
+        return guarded([&] {
+            *memh = domain(md).register_memory({address_of(address), length}).release();
+            return UCS_OK;
+        });
+    }
+
+    static ucs_status_t mem_dereg(abi::Md* md, const abi::DeregParams* params) noexcept
+    {
+        using Params = abi::DeregParams;
+        if ((params->field_mask & Params::has_memh) == 0) {
+            return UCS_ERR_INVALID_PARAM;
+        }
+        if ((params->field_mask & Params::has_flags) != 0 &&
+            (params->flags & Params::invalidate) != 0) {
+            return UCS_ERR_UNSUPPORTED;
+        }
+        return mem_free(md, params->memh);
+    }
+
+    static ucs_status_t mkey_pack(abi::Md* /*md*/, uct_mem_h memh,
+#if ZIPC_SINCE(16)
+                                  void* address, std::size_t length,
+#endif
+                                  const abi::PackParams* /*params*/, void* buffer) noexcept
+    {
+        std::optional<Range> wanted;
+#if ZIPC_SINCE(16)
+        if (address != nullptr) {
+            wanted = Range{address_of(address), length};
+        }
+#endif
+        return guarded([&] {
+            if (memh == UCT_MEM_HANDLE_NULL) {
+                return report(failure(UCS_ERR_INVALID_PARAM,
+                                      "a key was asked for no memory; register the memory first"));
+            }
+            Key key = static_cast<Memory*>(memh)->key();
+            key.range = narrowed(key.range, wanted);
+            *static_cast<PackedKey*>(buffer) = pack_key(key);
+            return UCS_OK;
+        });
+    }
+
+    static ucs_status_t rkey_unpack(abi::Component* /*component*/, const void* buffer,
+#if ZIPC_SINCE(19)
+                                    const abi::UnpackParams* /*params*/,
+#endif
+                                    uct_rkey_t* rkey, void** handle) noexcept
+    {
+        return guarded([&] {
+            const auto key = unpack_key(*static_cast<const PackedKey*>(buffer));
+            if (!key) {
+                return report(key.error());
+            }
+            auto opened = RemoteKey::open(*key);
+            if (!opened) {
+                return report(opened.error());
+            }
+            *rkey = reinterpret_cast<uct_rkey_t>(opened->release());
+            *handle = nullptr;
+            return UCS_OK;
+        });
+    }
+
+    static ucs_status_t rkey_ptr(abi::Component* /*component*/, uct_rkey_t rkey, void* /*handle*/,
+                                 std::uint64_t remote, void** local) noexcept
+    {
+        auto* key = key_from<RemoteKey>(rkey);
+        if (key == nullptr) {
+            return UCS_ERR_INVALID_PARAM;
+        }
+        return guarded([&] {
+            const auto pointer = key->pointer_to(Address{remote});
+            if (!pointer) {
+                return report(pointer.error());
+            }
+            *local = *pointer;
+            return UCS_OK;
+        });
+    }
+
+    static ucs_status_t rkey_release(abi::Component* /*component*/, uct_rkey_t rkey,
+                                     void* /*handle*/) noexcept
+    {
+        const auto* key = key_from<RemoteKey>(rkey);
+        if (key != nullptr && !key->inherited()) {
+            delete key;
+        }
+        return UCS_OK;
+    }
+
+    static ucs_status_t rkey_compare(abi::Component* /*component*/, uct_rkey_t left_rkey,
+                                     uct_rkey_t right_rkey, const abi::CompareParams* params,
+                                     int* order) noexcept
+    {
+        const auto* left = key_from<RemoteKey>(left_rkey);
+        const auto* right = key_from<RemoteKey>(right_rkey);
+        if (left == nullptr || right == nullptr || params->field_mask != 0 || order == nullptr) {
+            return UCS_ERR_INVALID_PARAM;
+        }
+        *order = compare_keys(left->window().key(), right->window().key());
+        return UCS_OK;
+    }
+};
+
+}  // namespace zipc::uct

@@ -1,0 +1,160 @@
+#pragma once
+
+#include "uct/domain_thunks.h"
+#include "uct/io_vector.h"
+
+namespace zipc::uct {
+
+enum class FlushKind { complete, cancel };
+
+// Turns UCX's operations into calls on an Endpoint. A transport binds the groups that it offers.
+template <typename Endpoint>
+class EndpointThunks {
+    using RemoteKey = typename Endpoint::RemoteKey;
+
+public:
+    static void bind_ordering(uct_iface_ops_t& ops) noexcept
+    {
+        ops.ep_pending_add = pending_add;
+        ops.ep_pending_purge = pending_purge;
+        ops.ep_flush = flush;
+        ops.ep_fence = fence;
+    }
+
+    static void bind_zero_copy(uct_iface_ops_t& ops) noexcept
+    {
+        ops.ep_put_zcopy = put_zcopy;
+        ops.ep_get_zcopy = get_zcopy;
+    }
+
+    static void bind_short_and_buffered(uct_iface_ops_t& ops) noexcept
+    {
+        ops.ep_put_short = put_short;
+        ops.ep_get_short = get_short;
+        ops.ep_put_bcopy = put_bcopy;
+        ops.ep_get_bcopy = get_bcopy;
+    }
+
+    static void bind_messages(uct_iface_ops_t& ops) noexcept
+    {
+        ops.ep_am_short = am_short;
+        ops.ep_am_short_iov = am_short_iov;
+        ops.ep_am_bcopy = am_bcopy;
+        ops.ep_am_zcopy = am_zcopy;
+    }
+
+private:
+    static Endpoint& self(uct_ep_h handle) noexcept { return *static_cast<Endpoint*>(handle); }
+
+    static typename Endpoint::Target target(std::uint64_t remote, uct_rkey_t rkey) noexcept
+    {
+        return {Address{remote}, key_from<RemoteKey>(rkey)};
+    }
+
+    static ConstBytes bytes(const void* data, std::size_t size) noexcept
+    {
+        return {static_cast<const std::byte*>(data), size};
+    }
+
+    static ucs_status_t pending_add(uct_ep_h ep, uct_pending_req_t* request,
+                                    unsigned /*flags*/) noexcept
+    {
+        return self(ep).queue(*request);
+    }
+
+    static void pending_purge(uct_ep_h ep, uct_pending_purge_callback_t callback,
+                              void* argument) noexcept
+    {
+        while (uct_pending_req_t* request = self(ep).take_queued()) {
+            if (callback != nullptr) {
+                callback(request, argument);
+            }
+        }
+    }
+
+    static ucs_status_t flush(uct_ep_h ep, unsigned flags, uct_completion_t* done) noexcept
+    {
+        if (static_cast<IfaceBase*>(ep->iface)->inherited()) {
+            return UCS_OK;
+        }
+        const bool cancel = (flags & UCT_FLUSH_FLAG_CANCEL) != 0;
+        return guarded(
+            [&] { return self(ep).flush(cancel ? FlushKind::cancel : FlushKind::complete, done); });
+    }
+
+    static ucs_status_t fence(uct_ep_h ep, unsigned /*flags*/) noexcept
+    {
+        return guarded([&] { return self(ep).fence(); });
+    }
+
+    static ucs_status_t put_zcopy(uct_ep_h ep, const uct_iov_t* iov, std::size_t count,
+                                  std::uint64_t remote, uct_rkey_t rkey,
+                                  uct_completion_t* done) noexcept
+    {
+        return guarded([&] { return self(ep).put({iov, count}, target(remote, rkey), done); });
+    }
+
+    static ucs_status_t get_zcopy(uct_ep_h ep, const uct_iov_t* iov, std::size_t count,
+                                  std::uint64_t remote, uct_rkey_t rkey,
+                                  uct_completion_t* done) noexcept
+    {
+        return guarded([&] { return self(ep).get({iov, count}, target(remote, rkey), done); });
+    }
+
+    static ucs_status_t put_short(uct_ep_h ep, const void* buffer, unsigned length,
+                                  std::uint64_t remote, uct_rkey_t rkey) noexcept
+    {
+        return guarded([&] { return self(ep).put(bytes(buffer, length), target(remote, rkey)); });
+    }
+
+    static ucs_status_t get_short(uct_ep_h ep, void* buffer, unsigned length, std::uint64_t remote,
+                                  uct_rkey_t rkey) noexcept
+    {
+        const Bytes local{static_cast<std::byte*>(buffer), length};
+        return guarded([&] { return self(ep).get(local, target(remote, rkey)); });
+    }
+
+    static ssize_t put_bcopy(uct_ep_h ep, uct_pack_callback_t pack, void* argument,
+                             std::uint64_t remote, uct_rkey_t rkey) noexcept
+    {
+        return guarded([&] { return self(ep).put(Packer{pack, argument}, target(remote, rkey)); });
+    }
+
+    static ucs_status_t get_bcopy(uct_ep_h ep, uct_unpack_callback_t unpack, void* argument,
+                                  std::size_t length, std::uint64_t remote, uct_rkey_t rkey,
+                                  uct_completion_t* /*done*/) noexcept
+    {
+        return guarded([&] {
+            return self(ep).get(Unpacker{unpack, argument}, length, target(remote, rkey));
+        });
+    }
+
+    static ucs_status_t am_short(uct_ep_h ep, std::uint8_t id, std::uint64_t header,
+                                 const void* payload, unsigned length) noexcept
+    {
+        return guarded([&] { return self(ep).send(AmId{id}, header, bytes(payload, length)); });
+    }
+
+    static ucs_status_t am_short_iov(uct_ep_h ep, std::uint8_t id, const uct_iov_t* iov,
+                                     std::size_t count) noexcept
+    {
+        return guarded([&] { return self(ep).send(AmId{id}, ConstBytes{}, IoVector{iov, count}); });
+    }
+
+    static ssize_t am_bcopy(uct_ep_h ep, std::uint8_t id, uct_pack_callback_t pack, void* argument,
+                            unsigned /*flags*/) noexcept
+    {
+        return guarded([&] { return self(ep).send(AmId{id}, Packer{pack, argument}); });
+    }
+
+    static ucs_status_t am_zcopy(uct_ep_h ep, std::uint8_t id, const void* header,
+                                 unsigned header_length, const uct_iov_t* iov, std::size_t count,
+                                 unsigned /*flags*/, uct_completion_t* /*done*/) noexcept
+    {
+        return guarded([&] {
+            return self(ep).send(AmId{id}, bytes(header, header_length), IoVector{iov, count});
+        });
+    }
+};
+
+}  // namespace zipc::uct

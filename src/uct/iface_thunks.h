@@ -1,0 +1,249 @@
+#pragma once
+
+#include "base/log.h"
+#include "uct/objects.h"
+
+#include <cstdio>
+
+namespace zipc::uct {
+
+// Turns UCX's calls on an interface, and those that make and end endpoints, into calls on an Iface.
+template <typename Iface>
+class IfaceThunks {
+    using Domain = typename Iface::Domain;
+    using Endpoint = typename Iface::Endpoint;
+
+public:
+    static ucs_status_t open(abi::Md* md, uct_worker_h worker, const uct_iface_params_t* params,
+                             const abi::IfaceConfig* config, uct_iface_h* handle) noexcept
+    {
+        if ((params->open_mode & UCT_IFACE_OPEN_MODE_DEVICE) == 0) {
+            return UCS_ERR_UNSUPPORTED;
+        }
+        return guarded([&] {
+            static const uct_iface_ops_t ops = make_ops();
+            static const abi::InternalOps internal_ops = make_internal_ops();
+            auto opened = Iface::open(*static_cast<Domain*>(md));
+            if (!opened) {
+                return report(opened.error());
+            }
+            const ucs_status_t status =
+                (*opened)->join_ucx(ops, internal_ops, {md, worker, params, config, Domain::name});
+            if (status == UCS_OK) {
+                *handle = opened->release();
+            }
+            return status;
+        });
+    }
+
+private:
+    static Iface& self(uct_iface_h handle) noexcept { return *static_cast<Iface*>(handle); }
+
+    static uct_iface_ops_t make_ops() noexcept
+    {
+        // A slot that no one fills refuses the call instead of crashing.
+        std::array<abi::UnusedSlot, sizeof(uct_iface_ops_t) / sizeof(abi::UnusedSlot)> stubs{};
+        stubs.fill(abi::unsupported);
+        uct_iface_ops_t ops;
+        std::memcpy(&ops, stubs.data(), sizeof(ops));
+
+        Iface::bind_operations(ops);
+        ops.ep_create = ep_create;
+        ops.ep_destroy = ep_destroy;
+        ops.iface_progress_enable = abi::uct_base_iface_progress_enable;
+        ops.iface_progress_disable = abi::uct_base_iface_progress_disable;
+        ops.iface_progress = progress;
+        ops.iface_flush = flush;
+        ops.iface_fence = fence;
+        ops.iface_close = close;
+        ops.iface_query = query;
+        ops.iface_get_device_address = get_device_address;
+        ops.iface_get_address = get_address;
+        ops.iface_is_reachable = is_reachable;
+        return ops;
+    }
+
+    static abi::InternalOps make_internal_ops() noexcept
+    {
+        abi::InternalOps ops{};
+        ops.iface_estimate_perf = estimate_perf;
+        ops.iface_vfs_refresh = [](uct_iface_h) {};
+        ops.ep_query = ops.ep_invalidate = abi::unsupported;
+#if ZIPC_SINCE(14)
+        ops.ep_connect_to_ep_v2 = abi::unsupported;
+#endif
+#if ZIPC_SINCE(15)
+        ops.iface_is_reachable_v2 = is_reachable_v2;
+#endif
+#if ZIPC_SINCE(16)
+        ops.ep_is_connected = ep_is_connected;
+#endif
+#if ZIPC_SINCE(21)
+        ops.ep_get_device_ep = abi::unsupported;
+#endif
+#if ZIPC_SINCE(22)
+        ops.iface_query_v2 = abi::uct_iface_base_query_v2;
+        ops.ep_put_sgl_zcopy = abi::unsupported;
+#endif
+        return ops;
+    }
+
+    static void close(uct_iface_h handle) noexcept
+    {
+        if (!self(handle).inherited()) {
+            delete &self(handle);
+        }
+    }
+
+    static ucs_status_t query(uct_iface_h handle, uct_iface_attr_t* attributes) noexcept
+    {
+        abi::uct_base_iface_query(&self(handle), attributes);
+        const Estimate estimate = Iface::estimate(abi::Operation::unspecified);
+        attributes->overhead = estimate.send_seconds;
+        attributes->latency = {estimate.latency_seconds, 0};
+        attributes->bandwidth = {estimate.bytes_per_second, 0};
+        attributes->device_addr_len = sizeof(DeviceAddress);
+        attributes->iface_addr_len = sizeof(IfaceAddress);
+        Iface::fill_capabilities(attributes->cap);
+        return UCS_OK;
+    }
+
+    static ucs_status_t estimate_perf(uct_iface_h /*handle*/, abi::PerfAttr* attributes) noexcept
+    {
+        fill_perf_attributes(*attributes, Iface::estimate(operation_asked_about(*attributes)));
+        return UCS_OK;
+    }
+
+    static ucs_status_t get_device_address(uct_iface_h /*handle*/, uct_device_addr_t* out) noexcept
+    {
+        *reinterpret_cast<DeviceAddress*>(out) = DeviceAddress{};
+        return UCS_OK;
+    }
+
+    static ucs_status_t get_address(uct_iface_h handle, uct_iface_addr_t* out) noexcept
+    {
+        *reinterpret_cast<IfaceAddress*>(out) = self(handle).address();
+        return UCS_OK;
+    }
+
+    static const DeviceAddress* device_in(const abi::ReachableParams* params) noexcept
+    {
+        return (params->field_mask & abi::ReachableParams::has_device) != 0
+                   ? reinterpret_cast<const DeviceAddress*>(params->device_addr)
+                   : nullptr;
+    }
+
+    static const IfaceAddress* iface_in(const abi::ReachableParams* params) noexcept
+    {
+        return (params->field_mask & abi::ReachableParams::has_iface) != 0
+                   ? reinterpret_cast<const IfaceAddress*>(params->iface_addr)
+                   : nullptr;
+    }
+
+    static int is_reachable(uct_iface_h handle, const uct_device_addr_t* device,
+                            const uct_iface_addr_t* iface) noexcept
+    {
+        using Params = abi::ReachableParams;
+        const Params params{Params::has_device | Params::has_iface, device, iface, nullptr, 0};
+        return is_reachable_v2(handle, &params);
+    }
+
+    static int is_reachable_v2(uct_iface_h handle, const abi::ReachableParams* params) noexcept
+    {
+        bool reachable = false;
+        guarded([&] {
+            const IfaceAddress* peer = iface_in(params);
+            Outcome outcome = check_addresses(device_in(params), peer);
+            if (outcome && peer != nullptr) {
+                outcome = self(handle).reach(peer->process);
+            }
+            reachable = static_cast<bool>(outcome);
+            if (!reachable) {
+                give_reason(outcome.error(), params);
+            }
+        });
+        return reachable ? 1 : 0;
+    }
+
+    // Other hosts and departed peers are ordinary. Anything else costs speed, so it is a warning.
+    static void give_reason(const Error& reason, const abi::ReachableParams* params)
+    {
+        using Params = abi::ReachableParams;
+        const bool ordinary =
+            reason.status == UCS_ERR_UNREACHABLE || reason.status == UCS_ERR_CONNECTION_RESET;
+        log(ordinary ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+            "a peer is unreachable: " + reason.text);
+        constexpr std::uint64_t wants_text = Params::has_info | Params::has_info_length;
+        if ((params->field_mask & wants_text) == wants_text && params->info_string != nullptr) {
+            std::snprintf(params->info_string, params->info_string_length, "%s",
+                          reason.text.c_str());
+        }
+    }
+
+    static int ep_is_connected(uct_ep_h handle, const abi::ReachableParams* params) noexcept
+    {
+        const DeviceAddress* device = device_in(params);
+        const IfaceAddress* peer = iface_in(params);
+        const DeviceAddress here;
+        const IfaceAddress& connected = static_cast<Endpoint*>(handle)->peer_address();
+        return (device == nullptr || std::memcmp(device, &here, sizeof(here)) == 0) &&
+               peer != nullptr && std::memcmp(peer, &connected, sizeof(connected)) == 0;
+    }
+
+    static ucs_status_t ep_create(const uct_ep_params_t* params, uct_ep_h* handle) noexcept
+    {
+        return guarded([&] {
+            constexpr std::uint64_t addresses =
+                UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
+            const auto* peer = reinterpret_cast<const IfaceAddress*>(params->iface_addr);
+            if ((params->field_mask & addresses) != addresses || peer == nullptr) {
+                return report(failure(UCS_ERR_INVALID_PARAM,
+                                      "an endpoint was asked for with no address; pass the peer's "
+                                      "device and interface addresses"));
+            }
+            const auto* device = reinterpret_cast<const DeviceAddress*>(params->dev_addr);
+            if (const Outcome checked = check_addresses(device, peer); !checked) {
+                return report(checked.error());
+            }
+            auto endpoint = Endpoint::connect(self(params->iface), *peer);
+            if (!endpoint) {
+                return report({endpoint.error().status,
+                               "cannot create an endpoint: " + endpoint.error().text});
+            }
+            const ucs_status_t status = (*endpoint)->join_ucx(self(params->iface));
+            if (status == UCS_OK) {
+                *handle = endpoint->release();
+            }
+            return status;
+        });
+    }
+
+    static void ep_destroy(uct_ep_h handle) noexcept
+    {
+        if (!self(handle->iface).inherited()) {
+            delete static_cast<Endpoint*>(handle);
+        }
+    }
+
+    static unsigned progress(uct_iface_h handle) noexcept
+    {
+        unsigned events = 0;
+        if (likely(!self(handle).inherited())) {
+            guarded([&] { events = self(handle).progress(); });
+        }
+        return events;
+    }
+
+    static ucs_status_t flush(uct_iface_h handle, unsigned /*flags*/,
+                              uct_completion_t* done) noexcept
+    {
+        return guarded([&] { return self(handle).flush(done); });
+    }
+
+    static ucs_status_t fence(uct_iface_h handle, unsigned /*flags*/) noexcept
+    {
+        return guarded([&] { return self(handle).fence(); });
+    }
+};
+
+}  // namespace zipc::uct

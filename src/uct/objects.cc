@@ -1,0 +1,113 @@
+#include "uct/objects.h"
+
+#include "window/key.h"
+
+#include <cstring>
+
+namespace zipc::uct {
+namespace {
+
+constexpr int all_levels = -1;
+
+bool asks_for(const abi::PerfAttr& attributes, abi::PerfAttr::Field field) noexcept
+{
+    return (attributes.field_mask >> static_cast<unsigned>(field) & 1U) != 0;
+}
+
+}  // namespace
+
+ucs_status_t IfaceBase::join_ucx(const uct_iface_ops_t& public_ops,
+                                 const abi::InternalOps& private_ops,
+                                 const Opening& opening) noexcept
+{
+    const bool has_stats = (opening.params->field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) != 0;
+    int levels = 1;
+    const ucs_status_t status = abi::uct_base_iface_t_init(
+        this, &abi::uct_base_iface_t_class, &levels, &public_ops, &private_ops, opening.domain,
+        opening.worker, opening.params, opening.config,
+        has_stats ? opening.params->stats_root : nullptr, opening.name);
+    joined_ = status == UCS_OK;
+    return status;
+}
+
+IfaceBase::~IfaceBase()
+{
+    if (joined_) {
+        abi::uct_base_iface_progress_disable(this, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+        ucs_class_call_cleanup_chain(&abi::uct_base_iface_t_class,
+                                     static_cast<abi::BaseIface*>(this), all_levels);
+    }
+}
+
+ucs_status_t EndpointBase::join_ucx(IfaceBase& parent) noexcept
+{
+    int levels = 1;
+    const ucs_status_t status =
+        abi::uct_base_ep_t_init(this, &abi::uct_base_ep_t_class, &levels, &parent);
+    joined_ = status == UCS_OK;
+    return status;
+}
+
+EndpointBase::~EndpointBase()
+{
+    if (joined_) {
+        ucs_class_call_cleanup_chain(&abi::uct_base_ep_t_class, static_cast<abi::BaseEp*>(this),
+                                     all_levels);
+    }
+}
+
+void fill_domain_attributes(abi::MdAttr& attributes, const DomainCaps& caps) noexcept
+{
+    const std::uint64_t types = UCS_BIT(caps.memory_type);
+    const bool allocates = (caps.flags & UCT_MD_FLAG_ALLOC) != 0;
+    attributes.cap = {};
+    attributes.cap.flags = caps.flags;
+    attributes.cap.max_alloc = allocates ? SIZE_MAX : 0;
+    attributes.cap.max_reg = SIZE_MAX;
+    attributes.cap.alloc_mem_types = allocates ? types : 0;
+    attributes.cap.reg_mem_types = types;
+    attributes.cap.access_mem_types = types;
+    attributes.reg_cost = {caps.registration_seconds, 0};
+    attributes.rkey_packed_size = sizeof(PackedKey);
+    std::memset(&attributes.local_cpus, 0xff, sizeof(attributes.local_cpus));
+#if ZIPC_SINCE(14)
+    attributes.cap.cache_mem_types = types;  // UCP caches regardless, and asserts this.
+#endif
+#if ZIPC_SINCE(15)
+    attributes.cap.reg_nonblock_mem_types = types;
+#endif
+#if ZIPC_SINCE(16)
+    attributes.reg_alignment = 1;
+#endif
+}
+
+abi::Operation operation_asked_about(const abi::PerfAttr& attributes) noexcept
+{
+    return asks_for(attributes, abi::PerfAttr::Field::operation) ? attributes.operation
+                                                                 : abi::Operation::unspecified;
+}
+
+void fill_perf_attributes(abi::PerfAttr& attributes, const Estimate& estimate) noexcept
+{
+    using Field = abi::PerfAttr::Field;
+    const auto fill = [&attributes](Field field, auto& target, auto value) {
+        if (asks_for(attributes, field)) {
+            target = value;
+        }
+    };
+    const uct_ppn_bandwidth_t bandwidth{estimate.bytes_per_second, 0};
+    fill(Field::send_pre_overhead, attributes.send_pre_overhead, estimate.send_seconds);
+    fill(Field::send_post_overhead, attributes.send_post_overhead, 0.0);
+    fill(Field::recv_overhead, attributes.recv_overhead, estimate.receive_seconds);
+    fill(Field::bandwidth, attributes.bandwidth, bandwidth);
+    fill(Field::latency, attributes.latency, ucs_linear_func_t{estimate.latency_seconds, 0});
+    fill(Field::max_inflight_eps, attributes.max_inflight_eps, SIZE_MAX);
+#if ZIPC_SINCE(17)
+    fill(Field::flags, attributes.flags, 0U);
+#endif
+#if ZIPC_SINCE(19)
+    fill(Field::path_bandwidth, attributes.path_bandwidth, bandwidth);
+#endif
+}
+
+}  // namespace zipc::uct

@@ -1,0 +1,140 @@
+#include "window/node.h"
+
+#include "base/shared_instance.h"
+
+#include <sys/random.h>
+
+namespace zipc {
+
+Result<std::shared_ptr<Node>> Node::shared(const NodeSettings& settings)
+{
+    return SharedInstance<Node>::get_or([&] { return start(settings); });
+}
+
+Result<std::shared_ptr<Node>> Node::start(const NodeSettings& settings)
+{
+    ProcessId id = ProcessId::none;
+    if (::getrandom(&id, sizeof(id), 0) != sizeof(id)) {
+        return system_failure("draw a random process id");
+    }
+    std::shared_ptr<Node> node(new Node(settings, id));
+    if (const Outcome opened = node->open(); !opened) {
+        return opened.error();
+    }
+    return node;
+}
+
+Node::Node(NodeSettings settings, ProcessId id)
+    : settings_(std::move(settings)), id_(id), report_(settings_.report_pattern)
+{
+}
+
+Node::~Node()
+{
+    if (loop_) {
+        loop_->stop();
+    }
+}
+
+Outcome Node::open()
+{
+    const auto name = SocketName::of(id_, settings_.socket_directory);
+    if (!name) {
+        return name.error();
+    }
+    auto table = WindowTable::make(id_);
+    if (!table) {
+        return table.error();
+    }
+    table_ = std::move(*table);
+    auto loop = EventLoop::start(table_->header().lifeline);
+    if (!loop) {
+        return loop.error();
+    }
+    loop_ = std::move(*loop);
+    auto server = Server::start(*loop_, *name);
+    if (!server) {
+        return server.error();
+    }
+    server_ = std::move(*server);
+    table_service_ = server_->serve<TableRequest>(
+        [this](const TableRequest& request, Server::Call& call) { return answer(request, call); });
+    return Done{};
+}
+
+Outcome Node::answer(const TableRequest& request, Server::Call& call) const
+{
+    if (request.owner != id_) {
+        return failure(UCS_ERR_UNREACHABLE, "it is not the process that the address names");
+    }
+    return call.answer(TableRequest::Reply{address_of(&table_->header().owner)}, {&table_->file()});
+}
+
+Result<std::shared_ptr<Owner>> Node::owner(ProcessId id)
+{
+    std::unique_lock lock(owners_mutex_);
+    if (const auto known = owners_.find(id); known != owners_.end() && known->second->is_alive()) {
+        return known->second;
+    }
+    lock.unlock();
+    const auto connected = connect(id);
+    if (!connected) {
+        return connected.error();
+    }
+    const std::lock_guard relock(owners_mutex_);
+    // review_owners() may already have come for this link, and would not come again.
+    if (!(*connected)->link().is_open()) {
+        return (*connected)->departure();
+    }
+    return owners_.try_emplace(id, *connected).first->second;
+}
+
+Result<std::shared_ptr<Owner>> Node::connect(ProcessId id)
+{
+    const auto name = SocketName::of(id, settings_.socket_directory);
+    if (!name) {
+        return name.error();
+    }
+    auto link = Link::connect(*loop_, *name, timeout(), [this] { review_owners(); });
+    if (!link) {
+        return link.error();
+    }
+    return Owner::greet(id, std::move(*link), timeout());
+}
+
+void Node::announce_revocation() const noexcept
+{
+    ++table_->header().revocations;
+    server_->send_notice();
+}
+
+Subscription Node::on_revocation(EventLoop::Handler handler)
+{
+    const auto paused = loop_->pause();
+    const auto entry = revocation_handlers_.insert(revocation_handlers_.end(), std::move(handler));
+    return Subscription([this, entry] {
+        const auto paused_to_cancel = loop_->pause();
+        revocation_handlers_.erase(entry);
+    });
+}
+
+void Node::review_owners()
+{
+    std::vector<std::shared_ptr<Owner>> departed;
+    {
+        const std::lock_guard lock(owners_mutex_);
+        for (auto entry = owners_.begin(); entry != owners_.end();) {
+            if (entry->second->link().is_open()) {
+                ++entry;
+            } else {
+                departed.push_back(entry->second);
+                entry = owners_.erase(entry);
+            }
+        }
+    }
+    for (const auto& handler : revocation_handlers_) {
+        handler();
+    }
+}
+
+}  // namespace zipc

@@ -1,0 +1,48 @@
+#include "window/remote_window.h"
+
+namespace zipc {
+
+Result<RemoteWindow> RemoteWindow::open(Node& node, const Key& key)
+{
+    auto owner = node.owner(key.owner);
+    if (!owner) {
+        return Error{UCS_ERR_UNREACHABLE, "cannot use a remote key: " + owner.error().text};
+    }
+    const TableView& table = (*owner)->table();
+    const Slot* slot = table.slot(key.window.slot);
+    const std::optional<WindowFacts> facts = table.read(key.window);
+    if (slot == nullptr || key.window.id == WindowId::none ||
+        (facts && !facts->range.contains(key.range))) {
+        return failure(UCS_ERR_INVALID_PARAM,
+                       "a remote key claims memory that pid %d did not register; "
+                       "use keys as they were packed",
+                       (*owner)->link().pid());
+    }
+    return RemoteWindow(std::move(*owner), key, *slot, facts ? facts->backing : WindowId::none);
+}
+
+Error RemoteWindow::refusal(ProcessId peer, Range access) const
+{
+    const pid_t pid = owner_->link().pid();
+    if (key_.owner != peer) {
+        return failure(UCS_ERR_INVALID_PARAM,
+                       "a remote key of pid %d was used on an endpoint to another process; "
+                       "use the key that the endpoint's peer packed",
+                       pid);
+    }
+    if (!owner_->is_alive()) {
+        return owner_->departure();
+    }
+    if (!owner_->table().lists(key_.window)) {
+        return failure(UCS_ERR_INVALID_PARAM,
+                       "a remote key is stale: pid %d has deregistered or freed its %zu bytes at "
+                       "0x%llx; exchange a new key",
+                       pid, key_.range.length, raw(key_.range.base));
+    }
+    return failure(UCS_ERR_INVALID_ADDR,
+                   "%zu bytes at 0x%llx are out of bounds: the key of pid %d covers %zu bytes at "
+                   "0x%llx; check the remote address and length",
+                   access.length, raw(access.base), pid, key_.range.length, raw(key_.range.base));
+}
+
+}  // namespace zipc

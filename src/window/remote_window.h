@@ -1,0 +1,64 @@
+#pragma once
+
+#include "window/key.h"
+#include "window/node.h"
+
+namespace zipc {
+
+// The whole identity of a window, for caches.
+struct GlobalWindowId {
+    ProcessId owner = ProcessId::none;
+    WindowId window = WindowId::none;
+
+    friend bool operator==(const GlobalWindowId& left, const GlobalWindowId& right) noexcept
+    {
+        return left.owner == right.owner && left.window == right.window;
+    }
+
+    struct Hash {
+        std::size_t operator()(const GlobalWindowId& id) const noexcept
+        {
+            return mix(raw(id.owner), raw(id.window));
+        }
+    };
+};
+
+// An unpacked key: it decides whether an operation may touch the window.
+class RemoteWindow {
+public:
+    // A key whose window has already ended unpacks too; its operations fail.
+    static Result<RemoteWindow> open(Node& node, const Key& key);
+
+    // A few loads that stay in the cache. `peer` is the process that the endpoint leads to.
+    [[nodiscard]] bool admits(ProcessId peer, Range access) const noexcept
+    {
+        return key_.owner == peer && key_.range.contains(access) &&
+               slot_->id.load(std::memory_order_relaxed) == key_.window.id && lifeline_->is_held();
+    }
+
+    // Why admits() said no.
+    [[nodiscard]] Error refusal(ProcessId peer, Range access) const;
+
+    [[nodiscard]] const Key& key() const noexcept { return key_; }
+    [[nodiscard]] const std::shared_ptr<Owner>& owner() const noexcept { return owner_; }
+    [[nodiscard]] bool has_backing() const noexcept { return backing_ != WindowId::none; }
+    [[nodiscard]] GlobalWindowId backing() const noexcept { return {key_.owner, backing_}; }
+
+private:
+    RemoteWindow(std::shared_ptr<Owner> owner, const Key& key, const Slot& slot, WindowId backing)
+        : key_(key),
+          slot_(&slot),
+          lifeline_(&owner->table().header().lifeline),
+          backing_(backing),
+          owner_(std::move(owner))
+    {
+    }
+
+    Key key_;
+    const Slot* slot_;
+    const Lifeline* lifeline_;
+    WindowId backing_;
+    std::shared_ptr<Owner> owner_;
+};
+
+}  // namespace zipc

@@ -1,0 +1,112 @@
+#include "window/table.h"
+
+#include <algorithm>
+
+namespace zipc {
+namespace {
+
+constexpr std::size_t smallest_table = sizeof(TableHeader) + sizeof(Slot);
+constexpr std::size_t largest_table = sizeof(TableHeader) + WindowTable::max_windows * sizeof(Slot);
+
+Span<Slot> slots_in(const Mapping& table) noexcept
+{
+    return {reinterpret_cast<Slot*>(table.data() + sizeof(TableHeader)),
+            (table.size() - sizeof(TableHeader)) / sizeof(Slot)};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<WindowTable>> WindowTable::make(ProcessId owner)
+{
+    // The file is sparse: only slots that have been used take memory.
+    auto memory = SharedMemory::make(
+        "zipc-windows", std::clamp(max_shared_file_size(), smallest_table, largest_table));
+    if (!memory) {
+        return memory.error();
+    }
+    memory->mapping.as<TableHeader>().owner = owner;
+    return std::unique_ptr<WindowTable>(new WindowTable(std::move(*memory)));
+}
+
+WindowTable::WindowTable(SharedMemory memory) noexcept
+    : memory_(std::move(memory)), slots_(slots_in(memory_.mapping))
+{
+}
+
+std::optional<WindowTable::Listing> WindowTable::list(WindowFacts facts)
+{
+    const std::lock_guard lock(mutex_);
+    return fill_slot(WindowId{++last_id_}, facts);
+}
+
+std::optional<WindowTable::Listing> WindowTable::list_self_backed(Range range)
+{
+    const std::lock_guard lock(mutex_);
+    const WindowId id{++last_id_};
+    return fill_slot(id, {range, id});
+}
+
+std::optional<WindowTable::Listing> WindowTable::fill_slot(WindowId id, WindowFacts facts) noexcept
+{
+    std::size_t index = 0;
+    if (first_free_plus_one_ != 0) {
+        index = first_free_plus_one_ - 1;
+        first_free_plus_one_ = slots_.data[index].length.load(std::memory_order_relaxed);
+    } else if (slots_touched_ < slots_.size) {
+        index = slots_touched_++;
+    } else {
+        return std::nullopt;
+    }
+    Slot& slot = slots_.data[index];
+    slot.base.store(facts.range.base, std::memory_order_release);
+    slot.length.store(facts.range.length, std::memory_order_release);
+    slot.backing.store(facts.backing, std::memory_order_release);
+    slot.id.store(id, std::memory_order_release);
+    return Listing(slot, {this, SlotIndex{static_cast<std::uint32_t>(index)}}, id);
+}
+
+void WindowTable::release(Slot& slot, SlotIndex index) noexcept
+{
+    const std::lock_guard lock(mutex_);
+    slot.id.store(WindowId::none, std::memory_order_release);
+    slot.length.store(first_free_plus_one_, std::memory_order_release);
+    first_free_plus_one_ = raw(index) + 1;
+}
+
+Result<TableView> TableView::map(const Descriptor& file)
+{
+    const auto size = sealed_size(file);
+    if (!size) {
+        return size.error();
+    }
+    auto mapping =
+        Mapping::of_file(file, std::clamp(*size, smallest_table, largest_table), Access::read_only);
+    if (!mapping) {
+        return mapping.error();
+    }
+    return TableView(std::move(*mapping));
+}
+
+const Slot* TableView::slot(SlotIndex index) const noexcept
+{
+    const Span<Slot> slots = slots_in(mapping_);
+    return raw(index) < slots.size ? &slots.data[raw(index)] : nullptr;
+}
+
+bool TableView::lists(WindowName name) const noexcept
+{
+    const Slot* found = slot(name.slot);
+    return found != nullptr && name.id != WindowId::none && found->id == name.id;
+}
+
+std::optional<WindowFacts> TableView::read(WindowName name) const noexcept
+{
+    if (!lists(name)) {
+        return std::nullopt;
+    }
+    const Slot& found = *slot(name.slot);
+    const WindowFacts facts{{found.base, found.length}, found.backing};
+    return lists(name) ? std::optional(facts) : std::nullopt;
+}
+
+}  // namespace zipc

@@ -1,0 +1,117 @@
+#pragma once
+
+#include "base/ids.h"
+#include "base/mapping.h"
+#include "peer/lifeline.h"
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+namespace zipc {
+
+// A window is a range of its owner's memory that peers may reach. The owner lists its windows in a
+// table in shared memory, which peers map read-only and check on every operation.
+
+enum class SlotIndex : std::uint32_t {};
+
+struct WindowName {
+    SlotIndex slot{};
+    WindowId id = WindowId::none;
+};
+
+struct WindowFacts {
+    Range range;
+    WindowId backing = WindowId::none;  // The window to map in order to reach this one, if any.
+};
+
+// The other fields hold only while `id` stays the same.
+struct Slot {
+    std::atomic<WindowId> id;
+    std::atomic<Address> base;
+    std::atomic<std::size_t> length;  // In a free slot: one more than the next free index.
+    std::atomic<WindowId> backing;
+};
+static_assert(sizeof(Slot) == 32 && std::atomic<WindowId>::is_always_lock_free);
+
+// The slots follow it.
+struct TableHeader {
+    alignas(cache_line) Lifeline lifeline;
+    ProcessId owner;
+    alignas(cache_line) std::atomic<std::uint64_t> revocations;  // Of windows that peers mapped.
+};
+
+// The owner's side.
+class WindowTable {
+public:
+    static constexpr std::size_t max_windows = std::size_t{1} << 18U;
+
+    // A window's place in the table, which it gives back when destroyed.
+    class Listing {
+    public:
+        [[nodiscard]] WindowName name() const noexcept { return {slot_.get_deleter().index, id_}; }
+
+        // Makes every key to the window fail. It takes no lock.
+        void revoke() const noexcept { slot_->id = WindowId::none; }
+
+    private:
+        friend WindowTable;
+        struct Release {
+            void operator()(Slot* slot) const noexcept { table->release(*slot, index); }
+            WindowTable* table;
+            SlotIndex index;
+        };
+        Listing(Slot& slot, Release release, WindowId id) noexcept : slot_(&slot, release), id_(id)
+        {
+        }
+
+        std::unique_ptr<Slot, Release> slot_;
+        WindowId id_;
+    };
+
+    static Result<std::unique_ptr<WindowTable>> make(ProcessId owner);
+
+    // Each gives nothing if the table is full.
+    std::optional<Listing> list(WindowFacts facts);
+    std::optional<Listing> list_self_backed(Range range);
+
+    [[nodiscard]] TableHeader& header() const noexcept { return memory_.mapping.as<TableHeader>(); }
+    [[nodiscard]] const Descriptor& file() const noexcept { return memory_.file; }
+    [[nodiscard]] std::size_t capacity() const noexcept { return slots_.size; }
+
+private:
+    explicit WindowTable(SharedMemory memory) noexcept;
+    std::optional<Listing> fill_slot(WindowId id, WindowFacts facts) noexcept;
+    void release(Slot& slot, SlotIndex index) noexcept;
+
+    const SharedMemory memory_;
+    const Span<Slot> slots_;
+
+    std::mutex mutex_;  // Guards all below, and writes to free slots.
+    std::uint64_t last_id_ = 0;
+    std::size_t slots_touched_ = 0;
+    std::size_t first_free_plus_one_ = 0;
+};
+
+// A peer's side.
+class TableView {
+public:
+    static Result<TableView> map(const Descriptor& file);
+
+    [[nodiscard]] const TableHeader& header() const noexcept { return mapping_.as<TableHeader>(); }
+
+    // Null if the table has no such slot.
+    [[nodiscard]] const Slot* slot(SlotIndex index) const noexcept;
+    [[nodiscard]] bool lists(WindowName name) const noexcept;
+
+    // Gives nothing if the window has ended.
+    [[nodiscard]] std::optional<WindowFacts> read(WindowName name) const noexcept;
+
+private:
+    explicit TableView(Mapping mapping) noexcept : mapping_(std::move(mapping)) {}
+
+    Mapping mapping_;
+};
+
+}  // namespace zipc
