@@ -1,6 +1,19 @@
 ACLOCAL_AMFLAGS = -I m4
-AM_CPPFLAGS = -I$(srcdir)/src -include $(builddir)/config.h $(UCX_CPPFLAGS)
+AM_CPPFLAGS = -I$(srcdir)/src -I$(srcdir)/test -include $(builddir)/config.h $(UCX_CPPFLAGS)
 AM_CXXFLAGS = $(WARNING_FLAGS) -pthread -fvisibility=hidden -fvisibility-inlines-hidden
-EXTRA_DIST = README.md
+EXTRA_DIST = README.md docs
+CLEANFILES = stage.stamp benchmark.json
 
 include src/Makefile.am
+include test/Makefile.am
+include contrib/Makefile.am
+
+# Tests and benchmarks run on an installation inside the build tree, as users would.
+STAGED_ZIPC = $(abs_builddir)/stage$(bindir)/zipc
+stage.stamp: $(module_LTLIBRARIES) $(shim_PROGRAMS) $(bin_PROGRAMS)
+	$(AM_V_GEN)$(MAKE) -s install DESTDIR='$(abs_builddir)/stage' >$@.log 2>&1 || \
+		{ cat $@.log; exit 1; }
+	@mv $@.log $@
+
+clean-local:
+	rm -rf stage

@@ -1,0 +1,188 @@
+"""Compares zipc with the best stock UCX setting and with the bare machine.
+
+'make benchmark BENCHMARK_FLAGS=...' builds what it needs and passes the paths.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from results import BARE_SHARE, MemoryRow, SpeedRow, record, tables
+from runners import MIB, STOCK_SETTINGS, ZIPC, BenchmarkError, Perftest, Runner, all_cores
+
+KIB = 1024
+IDLE_PEERS = 64
+CYCLES = 100_000
+
+
+@dataclass(frozen=True)
+class Case:
+    test: str
+    size: int
+    target: float | None = None  # Against the best stock setting; None if only against the bare.
+    quick: bool = False
+    one_process: bool = False
+
+    def title(self) -> str:
+        if self.target is not None:
+            return self.test
+        return f"UCT {self.test}" + (", one process" if self.one_process else "")
+
+    def perftest(self, effort: float) -> Perftest:
+        iterations = min(3000 * MIB // self.size, 500_000 if self.test != "ucp_put_bw" else 3_000_000)
+        return Perftest(self.test, self.size, max(3, int(iterations * effort)), self.one_process)
+
+
+LARGE = (64 * KIB, MIB, 16 * MIB, 256 * MIB)
+CASES = (
+    Case("ucp_get", 8, 8, quick=True),
+    Case("ucp_get", 64 * KIB, 5, quick=True),
+    Case("ucp_get", MIB, 3, quick=True),
+    Case("ucp_get", 16 * MIB, 3),
+    Case("ucp_get", 256 * MIB, 3),
+    Case("ucp_put_bw", 8, 1),
+    Case("ucp_put_bw", 64 * KIB, 1),
+    Case("ucp_put_bw", MIB, 1, quick=True),
+    Case("ucp_put_bw", 16 * MIB, 1.6, quick=True),
+    Case("ucp_put_bw", 256 * MIB, 1.6),
+    Case("tag_lat", 8, 1, quick=True),
+    Case("tag_bw", 8, 1, quick=True),
+    *(Case(test, size) for test in ("put_bw", "get") for size in LARGE),
+    # With no second process to occupy a core, helper threads have one to spare.
+    Case("put_bw", 16 * MIB, one_process=True),
+)
+
+
+def show_progress(text: str) -> None:
+    print(text, end="", file=sys.stderr, flush=True)
+
+
+def measure_case(runner: Runner, case: Case, rounds: int, effort: float) -> SpeedRow:
+    row = SpeedRow(case.title(), case.size, case.target)
+    run = case.perftest(effort)
+    settings = [ZIPC, *(STOCK_SETTINGS if case.target else ())]
+    show_progress(f"{row.work}, {case.size} bytes ")
+    for _ in range(rounds):
+        for setting in settings:
+            rate = runner.perftest_rate(run, setting)
+            if setting == ZIPC:
+                row.zipc.rates.append(rate)
+            else:
+                record(row.rivals, setting, rate)
+        if case.size >= KIB:
+            for way, rate in runner.bare_rates(run).items():
+                record(row.bare, way, rate)
+        settings.append(settings.pop(0))  # No setting always runs first.
+        show_progress(".")
+    show_progress("\n")
+    return row
+
+
+def measure_idle_peers(runner: Runner, rounds: int, effort: float) -> list[SpeedRow]:
+    messages = int(500_000 * effort) + 10
+    rows = {
+        test: SpeedRow(f"{test}, {IDLE_PEERS} idle peers", 8, 0.9) for test in ("tag_lat", "tag_bw")
+    }
+    show_progress("idle peers ")
+    for _ in range(rounds):
+        crowded, alone = (
+            runner.many_peers(["tags", str(peers), str(messages)], "am_bytes", 8 * 6 * messages)
+            for peers in (IDLE_PEERS, 0)
+        )
+        for test, row in rows.items():
+            row.zipc.rates.append(crowded[test])
+            record(row.rivals, "zipc, none idle", alone[test])
+        show_progress(".")
+    show_progress("\n")
+    return list(rows.values())
+
+
+def measure_memory(runner: Runner, effort: float) -> list[MemoryRow]:
+    show_progress("memory\n")
+    residency = runner.many_peers(["residency", str(IDLE_PEERS)], "am_bytes", IDLE_PEERS * MIB)
+    cycles = int(CYCLES * effort) + 1
+    growth = runner.many_peers(["cycles", str(cycles)], "get_bytes", cycles * 4 * KIB)
+    # Leaking the smallest heap block once in ten cycles would pass this limit four times over.
+    no_growth = 64 * KIB
+    return [
+        MemoryRow("for each connected peer", int(residency["bytes_per_peer"]), MIB),
+        *(
+            MemoryRow(f"{side}'s growth, {cycles:,} cycles", int(growth[f"{side}_growth"]), no_growth)
+            for side in ("owner", "initiator")
+        ),
+    ]
+
+
+def describe_machine(launcher: Path) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    version = subprocess.run([launcher, "--version"], capture_output=True, text=True, check=True)
+    processor = model.group(1) if model else "unknown processor"
+    return f"{version.stdout.strip()}; {len(all_cores())} cores of {processor}"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--launcher", type=Path, required=True, help="the installed zipc command")
+    parser.add_argument("--perftest", type=Path, required=True, help="stock ucx_perftest")
+    parser.add_argument("--programs", type=Path, required=True, help="where bare-copy was built")
+    parser.add_argument("--json", type=Path, default=Path("benchmark.json"), help="output file")
+    parser.add_argument("--quick", action="store_true", help="a few rows, in under a minute")
+    parser.add_argument("--rounds", type=int, help="runs of each contender (9; 3 if quick)")
+    parser.add_argument("--effort", type=float, help="scales each run's length (1; 0.3 if quick)")
+    parser.add_argument("--only", default="", metavar="TEXT", help="rows whose name holds TEXT")
+    arguments = parser.parse_args()
+    if arguments.rounds is None:
+        arguments.rounds = 3 if arguments.quick else 9
+    if arguments.effort is None:
+        arguments.effort = 0.3 if arguments.quick else 1.0
+    if arguments.rounds < 1 or not 0 < arguments.effort <= 1000:
+        parser.error("--rounds and --effort must be positive, and --effort at most 1000")
+    return arguments
+
+
+def run(arguments: argparse.Namespace) -> None:
+    runner = Runner(arguments.launcher, arguments.perftest, arguments.programs)
+    rounds, effort = arguments.rounds, arguments.effort
+
+    def wanted(name: str, quick: bool = False) -> bool:
+        return arguments.only.lower() in name.lower() and (quick or not arguments.quick)
+
+    speeds = [
+        measure_case(runner, case, rounds, effort)
+        for case in CASES
+        if wanted(f"{case.title()}, {case.size} bytes", case.quick)
+    ]
+    if wanted("idle peers"):
+        speeds += measure_idle_peers(runner, rounds, effort)
+    memory = measure_memory(runner, effort) if wanted("memory") else []
+    if not speeds and not memory:
+        raise BenchmarkError(f"no row's name holds {arguments.only!r}")
+
+    machine = describe_machine(arguments.launcher)
+    print(f"\n{machine}\nMedians of {rounds} interleaved runs, ± half the interquartile range.")
+    print(f"Targets are set against UCX 1.22, and are also met at {BARE_SHARE}x the bare copy.\n")
+    print(tables(speeds, memory))
+    report = {
+        "machine": machine,
+        "speed": [row.as_json() for row in speeds],
+        "memory": [row.as_json() for row in memory],
+    }
+    arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+    print(f"\nEvery run is in {arguments.json.resolve()}")
+
+
+def main() -> int:
+    try:
+        run(parse_arguments())
+    except (BenchmarkError, OSError) as error:
+        print(f"\nbenchmark: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,144 @@
+#include "support/ranks.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+#include <thread>
+
+namespace zipc::test {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+pid_t start_process(const Job& job, const std::vector<int>& not_its_sockets,
+                    const std::function<void()>& body)
+{
+    std::fflush(nullptr);
+    const pid_t pid = ::fork();
+    if (pid < 0) {
+        throw std::runtime_error("cannot fork");
+    }
+    if (pid > 0) {
+        return pid;
+    }
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    ::prctl(PR_SET_PTRACER, ::getppid());  // Under Yama, siblings may take the kernel path.
+    for (const int socket : not_its_sockets) {
+        ::close(socket);
+    }
+    bool passed = false;
+    try {
+        passed = job.supervise(body);
+    } catch (const std::exception& error) {
+        std::fprintf(stderr, "pid %d: %s\n", ::getpid(), error.what());
+    }
+    std::exit(passed ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+std::string wait_for(pid_t pid, Clock::time_point deadline)
+{
+    int status = 0;
+    while (::waitpid(pid, &status, WNOHANG) == 0) {
+        if (Clock::now() > deadline) {
+            ::kill(pid, SIGKILL);
+            ::waitpid(pid, &status, 0);
+            return "pid " + std::to_string(pid) + " hung. ";
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+    if (status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)) {
+        return "";
+    }
+    return "pid " + std::to_string(pid) + " ended with wait status " + std::to_string(status) + ". ";
+}
+
+}  // namespace
+
+void Wire::send(const Blob& blob) const
+{
+    Blob packet = blob;
+    packet.emplace_back();  // An empty packet would read as the end.
+    if (::send(socket_, packet.data(), packet.size(), MSG_NOSIGNAL) < 0) {
+        throw std::runtime_error("the other process has ended early");
+    }
+}
+
+Blob Wire::receive() const
+{
+    Blob packet(std::size_t{1} << 16U);
+    const ssize_t size = TEMP_FAILURE_RETRY(::recv(socket_, packet.data(), packet.size(), 0));
+    if (size <= 0) {
+        throw std::runtime_error("the other process has ended early");
+    }
+    return {packet.begin(), packet.begin() + size - 1};
+}
+
+bool Wire::has_input() const
+{
+    pollfd watched{socket_, POLLIN, 0};
+    return ::poll(&watched, 1, 0) > 0;
+}
+
+void Wire::wait_for_exit() const
+{
+    pollfd watched{socket_, POLLRDHUP, 0};
+    TEMP_FAILURE_RETRY(::poll(&watched, 1, -1));
+}
+
+std::string Job::run() const
+{
+    std::vector<int> hub_sockets;
+    std::vector<pid_t> pids;
+    for (std::size_t index = 0; index < spokes; ++index) {
+        std::array<int, 2> ends{};
+        if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+            throw std::runtime_error("cannot make a socket pair");
+        }
+        hub_sockets.push_back(ends[0]);
+        pids.push_back(start_process(*this, hub_sockets, [&] { spoke(Wire(ends[1]), index); }));
+        ::close(ends[1]);
+    }
+    pids.push_back(start_process(
+        *this, {}, [&] { hub(std::vector<Wire>(hub_sockets.begin(), hub_sockets.end())); }));
+    for (const int socket : hub_sockets) {
+        ::close(socket);
+    }
+    const auto end = Clock::now() + deadline;
+    std::string faults;
+    for (const pid_t pid : pids) {
+        faults += wait_for(pid, end);
+    }
+    return faults;
+}
+
+void die()
+{
+    std::fflush(nullptr);
+    ::raise(SIGKILL);
+    std::abort();
+}
+
+void spin_until(const std::function<bool()>& step)
+{
+    constexpr unsigned steps_between_yields = 64;
+    const auto deadline = Clock::now() + std::chrono::seconds(60);
+    for (unsigned steps = 1; !step(); ++steps) {
+        if (steps % steps_between_yields == 0) {
+            ::sched_yield();
+            if (Clock::now() > deadline) {
+                throw std::runtime_error("waited in vain");
+            }
+        }
+    }
+}
+
+}  // namespace zipc::test
