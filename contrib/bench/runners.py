@@ -59,7 +59,8 @@ class Runner:
             else:
                 output = _client_and_server(command, environment)
         try:
-            return float(output.split()[-1].split(",")[-1])
+            # The overall bandwidth: the message rate is rounded to a whole number.
+            return float(output.split()[-1].split(",")[-3]) * MIB / run.size
         except (IndexError, ValueError) as error:
             raise BenchmarkError(f"perftest printed no result:\n{output}") from error
 

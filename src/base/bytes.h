@@ -43,12 +43,12 @@ constexpr std::size_t round_up(std::size_t value, std::size_t unit) noexcept
 }
 
 // Branch hints, for the paths where a few nanoseconds show.
-constexpr bool likely(bool condition) noexcept
+[[gnu::always_inline]] constexpr bool likely(bool condition) noexcept
 {
     return __builtin_expect(static_cast<long>(condition), 1) != 0;
 }
 
-constexpr bool unlikely(bool condition) noexcept
+[[gnu::always_inline]] constexpr bool unlikely(bool condition) noexcept
 {
     return __builtin_expect(static_cast<long>(condition), 0) != 0;
 }

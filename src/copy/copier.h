@@ -18,6 +18,7 @@ public:
     explicit Copier(const CopySettings& settings)
         : bulk_copy_(copy_function(settings.bulk_loop)),
           bulk_threshold_(settings.bulk_threshold),
+          max_level2_length_(settings.bulk_loop == CopyLoop::prefetch ? level2_size() / 3 : 0),
           split_threshold_(settings.split_threshold),
           helpers_(settings.helpers)
     {
@@ -26,13 +27,14 @@ public:
     // Up to this length a copy is one plain memcpy, which callers may as well make themselves.
     [[nodiscard]] std::size_t max_plain_length() const noexcept
     {
-        return std::max<std::size_t>(std::min(bulk_threshold_, split_threshold_), 1) - 1;
+        return std::clamp<std::size_t>(std::min(bulk_threshold_, split_threshold_), 1, level1_size + 1) - 1;
     }
 
     // The loop for any part of a transfer of this length.
     [[nodiscard]] CopyFunction loop_for(std::size_t length) const noexcept
     {
-        return length >= bulk_threshold_ ? bulk_copy_ : cached_copy_;
+        const bool fits_l2_only = length > level1_size && length <= max_level2_length_;
+        return length >= bulk_threshold_ || fits_l2_only ? bulk_copy_ : cached_copy_;
     }
 
     // Calls copy_part for parts that cover `length` bytes once, perhaps on several threads.
@@ -45,9 +47,13 @@ public:
     }
 
 private:
+    static constexpr std::size_t level1_size = 32 * KiB;
+
     const CopyFunction cached_copy_ = copy_function(CopyLoop::portable);
     const CopyFunction bulk_copy_;
     const std::size_t bulk_threshold_;
+    // Where the prefetching loop is the best for bulk, it also beats memcpy within the L2 cache.
+    const std::size_t max_level2_length_;
     const std::size_t split_threshold_;
     Helpers helpers_;
 };

@@ -131,6 +131,11 @@ CopyLoop fastest_copy_loop() noexcept
     return copy_function(CopyLoop::avx2) != nullptr ? CopyLoop::avx2 : CopyLoop::portable;
 }
 
+std::size_t level2_size() noexcept
+{
+    return static_cast<std::size_t>(std::max(::sysconf(_SC_LEVEL2_CACHE_SIZE), 0L));
+}
+
 std::size_t default_bulk_threshold() noexcept
 {
     // Source and destination share the cache with everything else, hence a third. The ceiling is

@@ -7,7 +7,7 @@
 namespace zipc {
 
 // The loops for copies that do not fit the processor's cache. Below that size the C library's
-// memcpy, which dispatches on the processor too, measures as fast as any of them.
+// memcpy, which dispatches on the processor too, is hard to beat.
 enum class CopyLoop : unsigned {
     portable,  // memcpy.
     prefetch,  // AVX2, ordinary stores, with both sides fetched ahead.
@@ -25,6 +25,8 @@ using CopyFunction = void (*)(std::byte* to, ConstBytes from) noexcept;
 CopyFunction copy_function(CopyLoop loop) noexcept;
 
 CopyLoop fastest_copy_loop() noexcept;
+
+std::size_t level2_size() noexcept;
 
 // The size from which a copy would mostly miss the last-level cache.
 std::size_t default_bulk_threshold() noexcept;

@@ -15,11 +15,11 @@ public:
 
     static Result<std::unique_ptr<Endpoint>> connect(Iface& iface, const IfaceAddress& peer);
 
-    [[gnu::always_inline]] ucs_status_t put(ConstBytes local, Target target)
+    ucs_status_t put(ConstBytes local, Target target)
     {
         return iface_.mover().move<Put>(peer(), local, target);
     }
-    [[gnu::always_inline]] ucs_status_t get(Bytes local, Target target)
+    ucs_status_t get(Bytes local, Target target)
     {
         return iface_.mover().move<Get>(peer(), local, target);
     }

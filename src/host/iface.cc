@@ -19,7 +19,7 @@ Iface::Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox)
     : runtime_(std::move(runtime)),
       id_(node().new_iface_id()),
       inbox_(std::move(inbox)),
-      mover_(*runtime_, counters_),
+      mover_(*runtime_),
       listed_(runtime_->post_office.add(id_, *inbox_))
 {
 }
@@ -62,6 +62,7 @@ uct::Estimate Iface::estimate(abi::Operation operation) noexcept
     constexpr double latency = 75e-9;
     constexpr double call = 8e-9;
     constexpr double system_call = 700e-9;
+    constexpr double zcopy_bookkeeping = 50e-9;  // In UCP, whose own model leaves it out.
     constexpr double one_copy = 16e9;
     switch (operation) {
     case abi::Operation::am_bcopy:
@@ -69,7 +70,7 @@ uct::Estimate Iface::estimate(abi::Operation operation) noexcept
         return {2 * call, 2 * call, latency, one_copy};
     case abi::Operation::put_bcopy:
     case abi::Operation::get_bcopy:
-        return {system_call + call, 0, latency, one_copy / 2};
+        return {system_call - zcopy_bookkeeping, 0, latency, one_copy / 2};
     case abi::Operation::put_zcopy:
     case abi::Operation::get_zcopy:
         return {system_call, 0, latency, one_copy};
@@ -84,7 +85,7 @@ Outcome Iface::reach(ProcessId peer) const
     return owner ? Outcome(Done{}) : Outcome(owner.error());
 }
 
-unsigned Iface::progress()
+[[gnu::flatten]] unsigned Iface::progress()
 {
     // A handler that calls progress must not be given the next message over the one it holds.
     if (unlikely(in_progress_)) {

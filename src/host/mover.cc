@@ -114,17 +114,12 @@ ucs_status_t Mover::move_pieces(ProcessId peer, uct::IoVector pieces, Target tar
 ssize_t Mover::put_packed(ProcessId peer, uct::Packer pack, Target target)
 {
     // The length is known only afterwards, so packing in place needs room for the longest.
-    RemoteKey* key = target.key;
-    if (key != nullptr && key->window().admits(peer, {target.address, max_buffered})) {
-        if (const Visit mapping{visitor_, key->hint(), key->window().backing()}) {
-            const std::size_t length = pack(mapping->local(target.address));
-            counters_.add(Counter::cache_hits);
-            counters_.add(Put::mapped_bytes, length);
-            return static_cast<ssize_t>(length);
-        }
+    std::size_t length = 0;
+    if (if_mapped<Put>(peer, target, max_buffered, [&](std::byte* to) { return length = pack(to); })) {
+        return static_cast<ssize_t>(length);
     }
     const Bytes buffer = staging();
-    const std::size_t length = pack(buffer.data);
+    length = pack(buffer.data);
     const ucs_status_t status = move<Put>(peer, {buffer.data, length}, target);
     return status == UCS_OK ? static_cast<ssize_t>(length) : ssize_t{status};
 }
@@ -137,14 +132,12 @@ ucs_status_t Mover::get_unpacked(ProcessId peer, uct::Unpacker unpack, std::size
                               "a buffered get of %zu bytes exceeds the limit of %zu; use zcopy",
                               length, max_buffered));
     }
-    RemoteKey* key = target.key;
-    if (key != nullptr && key->window().admits(peer, {target.address, length})) {
-        if (const Visit mapping{visitor_, key->hint(), key->window().backing()}) {
-            unpack({mapping->local(target.address), length});
-            counters_.add(Counter::cache_hits);
-            counters_.add(Get::mapped_bytes, length);
-            return UCS_OK;
-        }
+    const auto in_place = [&](const std::byte* from) {
+        unpack({from, length});
+        return length;
+    };
+    if (likely(if_mapped<Get>(peer, target, length, in_place))) {
+        return UCS_OK;
     }
     const Bytes buffer = staging().slice(0, length);
     const ucs_status_t status = move<Get>(peer, buffer, target);

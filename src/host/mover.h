@@ -14,7 +14,7 @@ struct Put {
     static constexpr Counter kernel_bytes = Counter::kernel_put_bytes;
 
     template <typename Copy>
-    [[gnu::always_inline]] static void through_mapping(Local local, std::byte* remote, Copy copy)
+    static void through_mapping(Local local, std::byte* remote, Copy copy)
     {
         copy(remote, local);
     }
@@ -30,7 +30,7 @@ struct Get {
     static constexpr Counter kernel_bytes = Counter::kernel_get_bytes;
 
     template <typename Copy>
-    [[gnu::always_inline]] static void through_mapping(Local local, std::byte* remote, Copy copy)
+    static void through_mapping(Local local, std::byte* remote, Copy copy)
     {
         copy(local.data, ConstBytes{remote, local.size});
     }
@@ -46,28 +46,23 @@ class Mover {
 public:
     static constexpr std::size_t max_buffered = 64 * KiB;
 
-    Mover(Runtime& runtime, Counters& counters)
+    explicit Mover(Runtime& runtime)
         : visitor_(runtime.imports.cache()),
-          counters_(counters),
-          max_plain_(std::min(32 * KiB, runtime.copier.max_plain_length())),
+          max_plain_(runtime.copier.max_plain_length()),
           runtime_(runtime)
     {
     }
 
     template <typename Direction>
-    [[gnu::always_inline]] ucs_status_t move(ProcessId peer, typename Direction::Local local,
-                                             Target target)
+    ucs_status_t move(ProcessId peer, typename Direction::Local local, Target target)
     {
-        RemoteKey* key = target.key;
-        if (likely(local.size - 1 < max_plain_ && local.data != nullptr && key != nullptr &&
-                   key->window().admits(peer, {target.address, local.size}))) {
-            const Visit mapping(visitor_, key->hint(), key->window().backing());
-            if (likely(static_cast<bool>(mapping))) {
-                counters_.add(Counter::cache_hits);
-                counters_.add(Direction::mapped_bytes, local.size);
-                Direction::through_mapping(local, mapping->local(target.address), copy_small);
-                return UCS_OK;
-            }
+        const auto copy = [local](std::byte* remote) {
+            Direction::through_mapping(local, remote, copy_small);
+            return local.size;
+        };
+        if (likely(local.size - 1 < max_plain_) && likely(local.data != nullptr) &&
+            likely(if_mapped<Direction>(peer, target, local.size, copy))) {
+            return UCS_OK;
         }
         return move_in_general<Direction>(peer, local, target);
     }
@@ -81,6 +76,25 @@ public:
 
 private:
     using Visit = Imports::Cache::Visit;
+
+    // The fast path: if `length` bytes are allowed and mapped already, calls use(pointer), which
+    // returns how many it moved.
+    template <typename Direction, typename Use>
+    bool if_mapped(ProcessId peer, Target target, std::size_t length, const Use& use)
+    {
+        RemoteKey* key = target.key;
+        if (unlikely(key == nullptr) ||
+            unlikely(!key->window().admits(peer, {target.address, length}))) {
+            return false;
+        }
+        const Visit mapping(visitor_, key->hint(), key->window().backing());
+        if (unlikely(!mapping)) {
+            return false;
+        }
+        counters_.add(Direction::mapped_bytes, use(mapping->local(target.address)));
+        counters_.add(Counter::cache_hits);
+        return true;
+    }
 
     template <typename Direction>
     ucs_status_t move_in_general(ProcessId peer, typename Direction::Local local, Target target);
@@ -96,10 +110,10 @@ private:
     Bytes staging();
 
     Imports::Cache::Visitor visitor_;
-    Counters& counters_;
     const std::size_t max_plain_;  // Up to here a copy is one memcpy, and may take page faults.
     Runtime& runtime_;
     std::vector<std::byte> staging_;
+    Counters counters_;
 };
 
 }  // namespace zipc::host

@@ -25,10 +25,4 @@ bool AsymmetricBarrier::heavy() const noexcept
     return !expedited_ || membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
 }
 
-void AsymmetricBarrier::full_fence() noexcept
-{
-    // Not atomic_thread_fence, which ThreadSanitizer cannot compile.
-    __sync_synchronize();
-}
-
 }  // namespace zipc

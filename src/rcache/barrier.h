@@ -25,7 +25,8 @@ public:
     [[nodiscard]] bool heavy() const noexcept;
 
 private:
-    static void full_fence() noexcept;
+    // Not atomic_thread_fence, which ThreadSanitizer cannot compile.
+    static void full_fence() noexcept { __sync_synchronize(); }
 
     bool expedited_;
 };

@@ -101,7 +101,7 @@ public:
     // It is false if the hint has gone stale. A Visitor makes one Visit at a time.
     class [[nodiscard]] Visit {
     public:
-        [[gnu::always_inline]] Visit(Visitor& visitor, const Hint& hint, const Key& key) noexcept
+        Visit(Visitor& visitor, const Hint& hint, const Key& key) noexcept
             : visitor_(visitor), entry_(hint.entry_.load(std::memory_order_acquire))
         {
             if (unlikely(entry_ == nullptr)) {
@@ -109,14 +109,14 @@ public:
             }
             visitor.visiting_.store(entry_, std::memory_order_release);
             visitor.cache_.barrier_.light();
-            found_ = entry_->cached.load(std::memory_order_acquire) && entry_->key == key;
+            found_ = likely(entry_->cached.load(std::memory_order_acquire)) && likely(entry_->key == key);
             if (unlikely(visitor.cache_.crowded_.load(std::memory_order_relaxed)) && found_) {
                 visitor.cache_.note_visit(*entry_);
             }
         }
         Visit(const Visit&) = delete;
         Visit& operator=(const Visit&) = delete;
-        [[gnu::always_inline]] ~Visit()
+        ~Visit()
         {
             if (unlikely(entry_ == nullptr)) {
                 return;
@@ -266,7 +266,7 @@ private:
     }
 
     // Order matters only to eviction, so visits keep it only once the cache is half full.
-    [[gnu::noinline]] void note_visit(Entry& entry) noexcept
+    [[gnu::cold, gnu::noinline]] void note_visit(Entry& entry) noexcept
     {
         if (newest_.load(std::memory_order_relaxed) == &entry) {
             return;
@@ -327,7 +327,7 @@ private:
     }
 
     // After the barrier, a visitor either shows in its slot or will see that `cached` is false.
-    [[gnu::noinline]] void close_unused() noexcept
+    [[gnu::cold, gnu::noinline]] void close_unused() noexcept
     {
         const auto unleased = [](const Entry& entry) { return entry.leases == 0; };
         std::unique_lock lock(mutex_);

@@ -44,6 +44,8 @@ public:
     }
 
 private:
+    // The flattened ones carry small operations, where each call and spill shows.
+
     static Endpoint& self(uct_ep_h handle) noexcept { return *static_cast<Endpoint*>(handle); }
 
     static typename Endpoint::Target target(std::uint64_t remote, uct_rkey_t rkey) noexcept
@@ -87,27 +89,27 @@ private:
         return guarded([&] { return self(ep).fence(); });
     }
 
-    static ucs_status_t put_zcopy(uct_ep_h ep, const uct_iov_t* iov, std::size_t count,
+    [[gnu::flatten]] static ucs_status_t put_zcopy(uct_ep_h ep, const uct_iov_t* iov, std::size_t count,
                                   std::uint64_t remote, uct_rkey_t rkey,
                                   uct_completion_t* done) noexcept
     {
         return guarded([&] { return self(ep).put({iov, count}, target(remote, rkey), done); });
     }
 
-    static ucs_status_t get_zcopy(uct_ep_h ep, const uct_iov_t* iov, std::size_t count,
+    [[gnu::flatten]] static ucs_status_t get_zcopy(uct_ep_h ep, const uct_iov_t* iov, std::size_t count,
                                   std::uint64_t remote, uct_rkey_t rkey,
                                   uct_completion_t* done) noexcept
     {
         return guarded([&] { return self(ep).get({iov, count}, target(remote, rkey), done); });
     }
 
-    static ucs_status_t put_short(uct_ep_h ep, const void* buffer, unsigned length,
+    [[gnu::flatten]] static ucs_status_t put_short(uct_ep_h ep, const void* buffer, unsigned length,
                                   std::uint64_t remote, uct_rkey_t rkey) noexcept
     {
         return guarded([&] { return self(ep).put(bytes(buffer, length), target(remote, rkey)); });
     }
 
-    static ucs_status_t get_short(uct_ep_h ep, void* buffer, unsigned length, std::uint64_t remote,
+    [[gnu::flatten]] static ucs_status_t get_short(uct_ep_h ep, void* buffer, unsigned length, std::uint64_t remote,
                                   uct_rkey_t rkey) noexcept
     {
         const Bytes local{static_cast<std::byte*>(buffer), length};
@@ -129,7 +131,7 @@ private:
         });
     }
 
-    static ucs_status_t am_short(uct_ep_h ep, std::uint8_t id, std::uint64_t header,
+    [[gnu::flatten]] static ucs_status_t am_short(uct_ep_h ep, std::uint8_t id, std::uint64_t header,
                                  const void* payload, unsigned length) noexcept
     {
         return guarded([&] { return self(ep).send(AmId{id}, header, bytes(payload, length)); });

@@ -49,7 +49,7 @@ public:
     [[nodiscard]] bool visited_survives() const noexcept { return visiting_ != nullptr; }
 
     // Calls resume() on each waiting endpoint in turn, and returns the sum of their events.
-    unsigned resume_all()
+    [[gnu::noinline]] unsigned resume_all()
     {
         unsigned events = 0;
         for (std::size_t turns = waiting_.size(); turns != 0 && !empty(); --turns) {

@@ -12,7 +12,7 @@ struct GlobalWindowId {
 
     friend bool operator==(const GlobalWindowId& left, const GlobalWindowId& right) noexcept
     {
-        return left.owner == right.owner && left.window == right.window;
+        return likely(left.owner == right.owner) && likely(left.window == right.window);
     }
 
     struct Hash {
@@ -32,8 +32,8 @@ public:
     // A few loads that stay in the cache. `peer` is the process that the endpoint leads to.
     [[nodiscard]] bool admits(ProcessId peer, Range access) const noexcept
     {
-        return key_.owner == peer && key_.range.contains(access) &&
-               slot_->id.load(std::memory_order_relaxed) == key_.window.id && lifeline_->is_held();
+        return likely(key_.owner == peer) && likely(key_.range.contains(access)) &&
+ likely(slot_->id.load(std::memory_order_relaxed) == key_.window.id) && likely(lifeline_->is_held());
     }
 
     // Why admits() said no.
