@@ -21,8 +21,8 @@ AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <filesystem>], [std::filesystem::pa
 
 ZIPC_CHECK_UCX([13 22])
 
-AC_CHECK_HEADER([gmock/gmock.h], [zipc_tests=yes],
-    [zipc_tests="no (install libgtest-dev and libgmock-dev)"])
+AC_CHECK_HEADER([gtest/gtest.h], [zipc_tests=yes],
+    [zipc_tests="no (install libgtest-dev)"])
 AM_CONDITIONAL([HAVE_GTEST], [test "$zipc_tests" = yes])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])

@@ -16,4 +16,5 @@ BENCHMARK = python3 -B '$(abs_srcdir)/contrib/bench/benchmark.py' --launcher '$(
 benchmark: $(EXTRA_PROGRAMS) stage.stamp
 	@$(BENCHMARK) $(BENCHMARK_FLAGS)
 
-EXTRA_DIST += contrib/bench/benchmark.py contrib/bench/results.py contrib/bench/runners.py
+EXTRA_DIST += contrib/common.sh contrib/demo.sh contrib/test.sh \
+	contrib/bench/benchmark.py contrib/bench/results.py contrib/bench/runners.py

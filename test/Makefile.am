@@ -7,3 +7,45 @@ libsessions_a_SOURCES = \
 	test/support/ucp_session.cc test/support/ucp_session.h \
 	test/support/uct_session.cc test/support/uct_session.h
 UCP_LIBS = -lucp -luct -lucs
+
+if HAVE_GTEST
+check_LIBRARIES += libfixture.a
+libfixture_a_SOURCES = \
+	test/support/fixture.cc test/support/fixture.h \
+	test/support/logs.cc test/support/logs.h
+TEST_LIBS = libfixture.a libsessions.a $(CORE_LIBS) $(UCP_LIBS) -lgtest
+
+check_PROGRAMS = unit-tests transport-tests
+unit_tests_SOURCES = \
+	test/unit/base_test.cc \
+	test/unit/copy_test.cc \
+	test/unit/host_test.cc \
+	test/unit/peer_test.cc \
+	test/unit/rcache_test.cc \
+	test/unit/window_test.cc
+unit_tests_LDADD = $(TEST_LIBS)
+unit_tests_LDFLAGS = $(UCX_LDFLAGS)
+
+transport_tests_SOURCES = \
+	test/transport/abi_test.cc \
+	test/transport/bad_input_test.cc \
+	test/transport/cache_test.cc \
+	test/transport/message_test.cc \
+	test/transport/process_test.cc \
+	test/transport/rma_test.cc \
+	test/transport/tools_test.cc \
+	test/transport/ucp_test.cc
+transport_tests_LDADD = $(TEST_LIBS)
+transport_tests_LDFLAGS = $(UCX_LDFLAGS)
+
+# The tests load the module as any program does, through the launcher.
+TESTS = $(check_PROGRAMS)
+check_DATA = stage.stamp $(EXTRA_PROGRAMS)
+LOG_COMPILER = "$$ZIPC" run
+AM_TESTS_ENVIRONMENT = export UCX_TLS=zipc,self UCX_NET_DEVICES=lo ZIPC='$(STAGED_ZIPC)' \
+	STAGE='$(abs_builddir)/stage' BUILD='$(abs_builddir)' SOURCE='$(abs_srcdir)' \
+	TOOLS_OF_UCX='$(UCX_BINDIR)' BENCHMARK="$(BENCHMARK)" LD_PRELOAD="$$SANITIZER_RUNTIME";
+else
+check-local:
+	@echo "The tests need GoogleTest: install libgtest-dev and run configure again." >&2; exit 1
+endif

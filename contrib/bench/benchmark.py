@@ -33,7 +33,9 @@ class Case:
         return f"UCT {self.test}" + (", one process" if self.one_process else "")
 
     def perftest(self, effort: float) -> Perftest:
-        iterations = min(3000 * MIB // self.size, 500_000 if self.test != "ucp_put_bw" else 3_000_000)
+        iterations = min(
+            3000 * MIB // self.size, 500_000 if self.test != "ucp_put_bw" else 3_000_000
+        )
         return Perftest(self.test, self.size, max(3, int(iterations * effort)), self.one_process)
 
 
@@ -111,7 +113,9 @@ def measure_memory(runner: Runner, effort: float) -> list[MemoryRow]:
     return [
         MemoryRow("for each connected peer", int(residency["bytes_per_peer"]), MIB),
         *(
-            MemoryRow(f"{side}'s growth, {cycles:,} cycles", int(growth[f"{side}_growth"]), no_growth)
+            MemoryRow(
+                f"{side}'s growth, {cycles:,} cycles", int(growth[f"{side}_growth"]), no_growth
+            )
             for side in ("owner", "initiator")
         ),
     ]

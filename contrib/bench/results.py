@@ -71,7 +71,9 @@ class SpeedRow:
 
     def _speed(self, series: Series) -> str:
         rate = series.median()
-        value = f"{1e9 / rate:,.0f} ns" if self.size < 1024 else f"{rate * self.size / 1e9:.1f} GB/s"
+        value = (
+            f"{1e9 / rate:,.0f} ns" if self.size < 1024 else f"{rate * self.size / 1e9:.1f} GB/s"
+        )
         return f"{value} ±{series.spread():.0%}"
 
 

@@ -27,7 +27,9 @@ public:
     // Up to this length a copy is one plain memcpy, which callers may as well make themselves.
     [[nodiscard]] std::size_t max_plain_length() const noexcept
     {
-        return std::clamp<std::size_t>(std::min(bulk_threshold_, split_threshold_), 1, level1_size + 1) - 1;
+        return std::clamp<std::size_t>(std::min(bulk_threshold_, split_threshold_), 1,
+                                       level1_size + 1) -
+               1;
     }
 
     // The loop for any part of a transfer of this length.

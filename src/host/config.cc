@@ -3,6 +3,7 @@
 #include <ucs/sys/string.h>
 
 #include <cmath>
+#include <cstring>
 
 namespace zipc::host {
 namespace {
@@ -15,33 +16,25 @@ constexpr std::size_t default_max_regions = 4096;
 constexpr std::size_t default_max_size = std::size_t{512} << 30U;
 constexpr std::size_t default_split_threshold = 1 * MiB;
 
-// UCX's parser for plain numbers would read "4k" as 4, so counts go through the one for sizes.
-ucs_config_parser_t count_parser()
+// UCX's own parser for sizes, less its habit of wrapping negative numbers around. Counts go through
+// it too, since the one for plain numbers would read "4k" as 4.
+ucs_config_parser_t amount(const char* syntax)
 {
     ucs_config_parser_t parser = UCS_CONFIG_TYPE_MEMUNITS;
-    parser.arg = R"(count: <number>[k], "inf", or "auto")";
+    parser.read = [](const char* text, void* value, const void* argument) {
+        return std::strchr(text, '-') == nullptr ? ucs_config_sscanf_memunits(text, value, argument)
+                                                 : 0;
+    };
+    parser.arg = syntax;
     return parser;
 }
+
+constexpr const char* count_syntax = R"(count: <number>[k], "inf", or "auto")";
+constexpr const char* size_syntax = R"(size: <whole number>[b|kb|mb|gb], "inf", or "auto")";
 
 std::size_t or_automatic(std::size_t value, std::size_t automatic)
 {
     return value == UCS_MEMUNITS_AUTO ? automatic : value;
-}
-
-// The parser wraps negative numbers around.
-Outcome check_not_negative(const Config& config)
-{
-    for (const auto& [name, value] : {std::pair{"CACHE_MAX_REGIONS", config.cache_max_regions},
-                                      {"CACHE_MAX_SIZE", config.cache_max_size},
-                                      {"BULK_THRESH", config.bulk_threshold},
-                                      {"HELPERS", config.helpers},
-                                      {"SPLIT_THRESH", config.split_threshold}}) {
-        if (value > SIZE_MAX / 2 && value != UCS_MEMUNITS_AUTO && value != UCS_MEMUNITS_INF) {
-            return failure(UCS_ERR_INVALID_PARAM,
-                           "UCX_ZIPC_%s is negative; give a number from 0, 'inf' or 'auto'", name);
-        }
-    }
-    return Done{};
 }
 
 Result<CopySettings> copy_settings(const Config& config)
@@ -73,10 +66,10 @@ ucs_config_field_t* Config::fields()
          UCS_CONFIG_TYPE_BOOL},
         {"CACHE_MAX_REGIONS", "auto",
          "The most peer allocations that stay mapped while not in use. \"auto\" is 4096.",
-         offsetof(Config, cache_max_regions), count_parser()},
+         offsetof(Config, cache_max_regions), amount(count_syntax)},
         {"CACHE_MAX_SIZE", "auto",
          "The most bytes of peers' memory that stay mapped while not in use. \"auto\" is 512g.",
-         offsetof(Config, cache_max_size), UCS_CONFIG_TYPE_MEMUNITS},
+         offsetof(Config, cache_max_size), amount(size_syntax)},
         {"COPY_LOOP", "auto",
          "The loop for copies from BULK_THRESH up: memcpy, AVX2 with prefetching, or streaming\n"
          "stores with AVX2 or AVX-512. \"auto\" chooses by the processor.",
@@ -84,13 +77,13 @@ ucs_config_field_t* Config::fields()
         {"BULK_THRESH", "auto",
          "The size from which copies use COPY_LOOP. \"auto\" is a third of the last-level cache,\n"
          "and at most 12m.",
-         offsetof(Config, bulk_threshold), UCS_CONFIG_TYPE_MEMUNITS},
+         offsetof(Config, bulk_threshold), amount(size_syntax)},
         {"HELPERS", "auto",
          "Threads that take parts of large copies; 0 turns splitting off. \"auto\" uses only idle\n"
          "cores. No value exceeds what the affinity mask and the cgroup allow.",
-         offsetof(Config, helpers), count_parser()},
+         offsetof(Config, helpers), amount(count_syntax)},
         {"SPLIT_THRESH", "auto", "The size from which helpers share a copy. \"auto\" is 1m.",
-         offsetof(Config, split_threshold), UCS_CONFIG_TYPE_MEMUNITS},
+         offsetof(Config, split_threshold), amount(size_syntax)},
         {"DIR", "",
          "A directory for zipc's sockets, for containers that share no network namespace.\n"
          "If empty, the sockets are abstract and leave no file.",
@@ -108,9 +101,6 @@ ucs_config_field_t* Config::fields()
 
 Result<Settings> Config::settings() const
 {
-    if (const Outcome checked = check_not_negative(*this); !checked) {
-        return checked.error();
-    }
     constexpr double one_day = 24 * 60 * 60;
     if (!(timeout_seconds >= 1e-3 && timeout_seconds <= one_day)) {
         return failure(UCS_ERR_INVALID_PARAM,

@@ -3,12 +3,6 @@
 #include "base/log.h"
 
 namespace zipc::host {
-namespace {
-
-// How long to wait for an owner's file when the kernel path could serve instead.
-constexpr Link::Timeout patience_with_a_fallback{100};
-
-}  // namespace
 
 template <typename Direction>
 ucs_status_t Mover::move_in_general(ProcessId peer, typename Direction::Local local, Target target)
@@ -37,8 +31,9 @@ ucs_status_t Mover::move_in_general(ProcessId peer, typename Direction::Local lo
         return through_kernel<Direction>(owner, local, target.address);
     }
 
-    const auto lease = runtime_.imports.map(
-        window, owner.memory() ? patience_with_a_fallback : runtime_.node->timeout());
+    // The owner may be stopped. That is not worth a long wait if the kernel path can serve.
+    const Link::Timeout timeout = runtime_.node->timeout();
+    const auto lease = runtime_.imports.map(window, owner.memory() ? timeout / 10 : timeout);
     if (lease) {
         lease->remember_in(target.key->hint());
         return through_mapping<Direction>(**lease, local, target.address);
@@ -115,7 +110,8 @@ ssize_t Mover::put_packed(ProcessId peer, uct::Packer pack, Target target)
 {
     // The length is known only afterwards, so packing in place needs room for the longest.
     std::size_t length = 0;
-    if (if_mapped<Put>(peer, target, max_buffered, [&](std::byte* to) { return length = pack(to); })) {
+    if (if_mapped<Put>(peer, target, max_buffered,
+                       [&](std::byte* to) { return length = pack(to); })) {
         return static_cast<ssize_t>(length);
     }
     const Bytes buffer = staging();

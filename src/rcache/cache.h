@@ -109,7 +109,8 @@ public:
             }
             visitor.visiting_.store(entry_, std::memory_order_release);
             visitor.cache_.barrier_.light();
-            found_ = likely(entry_->cached.load(std::memory_order_acquire)) && likely(entry_->key == key);
+            found_ = likely(entry_->cached.load(std::memory_order_acquire)) &&
+                     likely(entry_->key == key);
             if (unlikely(visitor.cache_.crowded_.load(std::memory_order_relaxed)) && found_) {
                 visitor.cache_.note_visit(*entry_);
             }

@@ -89,28 +89,28 @@ private:
         return guarded([&] { return self(ep).fence(); });
     }
 
-    [[gnu::flatten]] static ucs_status_t put_zcopy(uct_ep_h ep, const uct_iov_t* iov, std::size_t count,
-                                  std::uint64_t remote, uct_rkey_t rkey,
-                                  uct_completion_t* done) noexcept
+    [[gnu::flatten]] static ucs_status_t put_zcopy(uct_ep_h ep, const uct_iov_t* iov,
+                                                   std::size_t count, std::uint64_t remote,
+                                                   uct_rkey_t rkey, uct_completion_t* done) noexcept
     {
         return guarded([&] { return self(ep).put({iov, count}, target(remote, rkey), done); });
     }
 
-    [[gnu::flatten]] static ucs_status_t get_zcopy(uct_ep_h ep, const uct_iov_t* iov, std::size_t count,
-                                  std::uint64_t remote, uct_rkey_t rkey,
-                                  uct_completion_t* done) noexcept
+    [[gnu::flatten]] static ucs_status_t get_zcopy(uct_ep_h ep, const uct_iov_t* iov,
+                                                   std::size_t count, std::uint64_t remote,
+                                                   uct_rkey_t rkey, uct_completion_t* done) noexcept
     {
         return guarded([&] { return self(ep).get({iov, count}, target(remote, rkey), done); });
     }
 
     [[gnu::flatten]] static ucs_status_t put_short(uct_ep_h ep, const void* buffer, unsigned length,
-                                  std::uint64_t remote, uct_rkey_t rkey) noexcept
+                                                   std::uint64_t remote, uct_rkey_t rkey) noexcept
     {
         return guarded([&] { return self(ep).put(bytes(buffer, length), target(remote, rkey)); });
     }
 
-    [[gnu::flatten]] static ucs_status_t get_short(uct_ep_h ep, void* buffer, unsigned length, std::uint64_t remote,
-                                  uct_rkey_t rkey) noexcept
+    [[gnu::flatten]] static ucs_status_t get_short(uct_ep_h ep, void* buffer, unsigned length,
+                                                   std::uint64_t remote, uct_rkey_t rkey) noexcept
     {
         const Bytes local{static_cast<std::byte*>(buffer), length};
         return guarded([&] { return self(ep).get(local, target(remote, rkey)); });
@@ -131,8 +131,9 @@ private:
         });
     }
 
-    [[gnu::flatten]] static ucs_status_t am_short(uct_ep_h ep, std::uint8_t id, std::uint64_t header,
-                                 const void* payload, unsigned length) noexcept
+    [[gnu::flatten]] static ucs_status_t am_short(uct_ep_h ep, std::uint8_t id,
+                                                  std::uint64_t header, const void* payload,
+                                                  unsigned length) noexcept
     {
         return guarded([&] { return self(ep).send(AmId{id}, header, bytes(payload, length)); });
     }

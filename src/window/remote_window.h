@@ -33,7 +33,8 @@ public:
     [[nodiscard]] bool admits(ProcessId peer, Range access) const noexcept
     {
         return likely(key_.owner == peer) && likely(key_.range.contains(access)) &&
- likely(slot_->id.load(std::memory_order_relaxed) == key_.window.id) && likely(lifeline_->is_held());
+               likely(slot_->id.load(std::memory_order_relaxed) == key_.window.id) &&
+               likely(lifeline_->is_held());
     }
 
     // Why admits() said no.

@@ -48,7 +48,7 @@ void ProcessTest::run_alone(const std::function<void()>& body) const
     run(job);
 }
 
-void ProcessTest::run_pair(const Part& owner, const Part& initiator) const
+void ProcessTest::run_pair(const Role& owner, const Role& initiator) const
 {
     Job job;
     job.hub = [&](const std::vector<Wire>& wires) { initiator(wires[0]); };

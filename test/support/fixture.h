@@ -11,15 +11,15 @@ namespace zipc::test {
 // Passes if exactly one line was logged since the last look, and it holds the text.
 testing::AssertionResult logged_once(const std::string& text);
 
-// Runs a test's parts in processes of their own. A failed expectation, a line logged but not
+// Runs a test's roles in processes of their own. A failed expectation, a line logged but not
 // expected, a crash or a hang in any of them fails the test.
 class ProcessTest : public testing::Test {
 protected:
-    using Part = std::function<void(const Wire&)>;
+    using Role = std::function<void(const Wire&)>;
 
     void run(Job job) const;
     void run_alone(const std::function<void()>& body) const;
-    void run_pair(const Part& owner, const Part& initiator) const;
+    void run_pair(const Role& owner, const Role& initiator) const;
 
     // The calling process's counters, once it has closed UCX.
     [[nodiscard]] CounterValues counters() const;

@@ -45,8 +45,11 @@ struct Guarded {
 
     // The range starts `offset` bytes after the first guard's length.
     Guarded(std::byte* space, std::size_t offset, std::size_t size)
-        : before{space, guard_size + offset}, inner{before.end(), size}, after{inner.end(), guard_size}
-    {}
+        : before{space, guard_size + offset},
+          inner{before.end(), size},
+          after{inner.end(), guard_size}
+    {
+    }
 
     static constexpr std::size_t space_for(std::size_t size) { return size + 3 * guard_size; }
 

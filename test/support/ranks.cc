@@ -58,7 +58,8 @@ std::string wait_for(pid_t pid, Clock::time_point deadline)
     if (status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)) {
         return "";
     }
-    return "pid " + std::to_string(pid) + " ended with wait status " + std::to_string(status) + ". ";
+    return "pid " + std::to_string(pid) + " ended with wait status " + std::to_string(status) +
+           ". ";
 }
 
 }  // namespace

@@ -85,12 +85,12 @@ ucs_status_t open_domain(uct_component_h component, uct_md_h* md)
     return status;
 }
 
-UctSession::UctSession() : component(find_component("zipc"))
+UctSession::UctSession(const char* transport) : component(find_component(transport))
 {
     must(open_domain(component, &md));
     must(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, &async_));
     must(uct_worker_create(async_, UCS_THREAD_MODE_SINGLE, &worker));
-    open_iface();
+    open_iface(transport);
     must(uct_iface_query(iface, &attributes));
     const auto deliver = [](void* self, void* data, std::size_t size, unsigned) {
         static_cast<UctSession*>(self)->on_message({static_cast<std::byte*>(data), size});
@@ -100,20 +100,20 @@ UctSession::UctSession() : component(find_component("zipc"))
     uct_iface_progress_enable(iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
 }
 
-void UctSession::open_iface()
+void UctSession::open_iface(const char* transport)
 {
     uct_iface_params_t params{};
     params.field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE |
                         UCT_IFACE_PARAM_FIELD_ERR_HANDLER | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
     params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
-    params.mode.device = {"zipc", "memory"};
+    params.mode.device = {transport, "memory"};
     params.err_handler_arg = this;
     params.err_handler = [](void* self, uct_ep_h ep, ucs_status_t status) {
         static_cast<UctSession*>(self)->on_failure(ep, status);
         return UCS_OK;
     };
     uct_iface_config_t* config = nullptr;
-    must(uct_md_iface_config_read(md, "zipc", nullptr, nullptr, &config));
+    must(uct_md_iface_config_read(md, transport, nullptr, nullptr, &config));
     must(uct_iface_open(md, worker, &params, config, &iface));
     uct_config_release(config);
 }
@@ -242,7 +242,8 @@ ucs_status_t UctRemote::put(Bytes local, std::int64_t offset, Layout layout) con
         return uct_ep_put_short(ep, local.data, local.size, address + offset, key.rkey);
     }
     if (layout == Layout::bcopy) {
-        return as_status(uct_ep_put_bcopy(ep, pack, &local, address + offset, key.rkey), local.size);
+        return as_status(uct_ep_put_bcopy(ep, pack, &local, address + offset, key.rkey),
+                         local.size);
     }
     const auto iov = as_iov(local, layout);
     return uct_ep_put_zcopy(ep, iov.data(), iov.size(), address + offset, key.rkey, nullptr);

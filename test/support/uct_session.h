@@ -47,7 +47,7 @@ public:
     using Handler = std::function<void(Bytes)>;
     static constexpr std::uint8_t message_id = 7;
 
-    UctSession();
+    explicit UctSession(const char* transport = "zipc");
     UctSession(const UctSession&) = delete;
     UctSession& operator=(const UctSession&) = delete;
     ~UctSession();
@@ -71,7 +71,7 @@ public:
     std::function<void(uct_ep_h, ucs_status_t)> on_failure;
 
 private:
-    void open_iface();
+    void open_iface(const char* transport);
 
     ucs_async_context_t* async_ = nullptr;
     std::list<uct_ep_h> endpoints_;

@@ -1,0 +1,247 @@
+// The mirrored private ABI, against the real library: each of libuct's own wrappers must reach the
+// slot that is meant, and read or write the fields that are meant.
+
+#include "uct/abi.h"
+#include "support/fixture.h"
+#include "support/uct_session.h"
+
+namespace zipc::abi {
+
+// Exported, but declared only in a header that UCX does not install.
+extern "C" {
+ucs_status_t uct_iface_estimate_perf(uct_iface_h, PerfAttr*);
+ucs_status_t uct_md_mem_dereg_v2(uct_md_h, const DeregParams*);
+ucs_status_t uct_ep_query(uct_ep_h, void* attributes);
+#if ZIPC_SINCE(22)
+ucs_status_t uct_md_query_v2(uct_md_h, MdAttr*);
+ucs_status_t uct_md_mkey_pack_v2(uct_md_h, uct_mem_h, void* address, std::size_t length,
+                                 const PackParams*, void* key);
+ucs_status_t uct_rkey_compare(uct_component_h, uct_rkey_t, uct_rkey_t, const CompareParams*, int*);
+ucs_status_t uct_iface_query_v2(uct_iface_h, void* attributes);
+int uct_iface_is_reachable_v2(uct_iface_h, const ReachableParams*);
+int uct_ep_is_connected(uct_ep_h, const ReachableParams*);
+#endif
+}
+
+}  // namespace zipc::abi
+
+namespace zipc::test {
+namespace {
+
+using Abi = ProcessTest;
+
+TEST_F(Abi, BaseObjectsFitAndLibuctFillsTheFieldsThatWeRead)
+{
+    run_alone([] {
+        UctSession session;
+        EXPECT_EQ(abi::uct_base_iface_t_class.size, 1280);
+        const auto& iface = *static_cast<abi::BaseIface*>(session.iface);
+        EXPECT_EQ(iface.md, reinterpret_cast<abi::Md*>(session.md));
+        EXPECT_EQ(iface.worker, session.worker);
+        EXPECT_EQ(iface.am[UctSession::message_id].argument, &session);
+        EXPECT_EQ(session.connect(session.address())->iface, session.iface);
+    });
+}
+
+// libuct's own component shows where the fields really are, which ours could not.
+TEST_F(Abi, StockComponentReadsCorrectlyThroughOurMirror)
+{
+    run_alone([] {
+        const auto& self = *reinterpret_cast<abi::Component*>(find_component("self"));
+        EXPECT_STREQ(self.md_config.prefix, "SELF_");
+        EXPECT_STREQ(self.cm_config.prefix, "");
+        uct_component_attr_t attributes{};
+        attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_FLAGS;
+        must(uct_component_query(find_component("self"), &attributes));
+        EXPECT_EQ(self.flags, attributes.flags);
+        const auto& transport = *ucs_container_of(self.tl_list.next, abi::Tl, list);
+        EXPECT_STREQ(transport.name.data(), "self");
+        EXPECT_STREQ(transport.config.prefix, "SELF_");
+    });
+}
+
+TEST_F(Abi, DomainAndDeviceDescribeThemselves)
+{
+    run_alone([] {
+        const UctSession session;
+        uct_md_attr_t domain;
+        std::memset(&domain, 0xee, sizeof(domain));
+        must(uct_md_query(session.md, &domain));
+        const std::uint64_t host = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+        EXPECT_STREQ(domain.component_name, "zipc");
+        EXPECT_EQ(domain.cap.flags, UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY);
+        EXPECT_EQ((std::array{domain.cap.reg_mem_types, domain.cap.alloc_mem_types,
+                              domain.cap.access_mem_types, domain.cap.detect_mem_types}),
+                  (std::array<std::uint64_t, 4>{host, host, host, 0}));
+        EXPECT_EQ(domain.rkey_packed_size, 46);
+        EXPECT_EQ(domain.reg_cost.c, 60e-9);
+
+        uct_tl_resource_desc_t* resources = nullptr;
+        unsigned count = 0;
+        must(uct_md_query_tl_resources(session.md, &resources, &count));
+        ASSERT_EQ(count, 1);
+        EXPECT_STREQ(resources->tl_name, "zipc");
+        EXPECT_STREQ(resources->dev_name, "memory");
+        uct_release_tl_resource_list(resources);
+    });
+}
+
+TEST_F(Abi, WhatIsNotOfferedIsRefused)
+{
+    run_alone([] {
+        UctSession session;
+        const UctWindow window(session, Backing::allocated, KiB);
+        uct_ep_h ep = session.connect(session.address());
+        ucs_memory_type_t type{};
+        uct_md_mem_attr_t memory{};
+        std::array<std::uint64_t, 64> attributes{};
+        EXPECT_EQ(uct_md_detect_memory_type(session.md, &type, 1, &type), UCS_ERR_UNSUPPORTED);
+        EXPECT_EQ(uct_md_mem_query(session.md, &type, 1, &memory), UCS_ERR_UNSUPPORTED);
+        EXPECT_EQ(uct_md_mem_advise(session.md, window.handle(), window.bytes().data, 1,
+                                    UCT_MADV_WILLNEED),
+                  UCS_ERR_UNSUPPORTED);
+        EXPECT_EQ(abi::uct_ep_query(ep, attributes.data()), UCS_ERR_UNSUPPORTED);
+        EXPECT_EQ(uct_ep_atomic64_post(ep, UCT_ATOMIC_OP_ADD, 1, 0, 0), UCS_ERR_UNSUPPORTED);
+    });
+}
+
+// Stock posix answers through the same structure, so its known figures vouch for our layout.
+TEST_F(Abi, EstimatesFillJustTheFieldsAskedFor)
+{
+    using Field = abi::PerfAttr::Field;
+    const auto ask = [](uct_iface_h iface, abi::Operation operation) {
+        abi::PerfAttr attributes{};
+        attributes.operation = operation;
+        attributes.recv_overhead = -1;
+        for (const Field field : {Field::operation, Field::send_pre_overhead, Field::bandwidth,
+                                  Field::latency, Field::max_inflight_eps}) {
+            attributes.field_mask |= UCS_BIT(raw(field));
+        }
+        must(abi::uct_iface_estimate_perf(iface, &attributes));
+        EXPECT_EQ(attributes.recv_overhead, -1);
+        EXPECT_EQ(attributes.max_inflight_eps, SIZE_MAX);
+        return attributes;
+    };
+    run_alone([&] {
+        const UctSession stock("posix");
+        const UctSession ours;
+        for (const UctSession* session : {&stock, &ours}) {
+            const abi::PerfAttr answer = ask(session->iface, abi::Operation::am_short);
+            EXPECT_EQ(answer.latency.c, session->attributes.latency.c);
+            EXPECT_EQ(answer.bandwidth.dedicated, session->attributes.bandwidth.dedicated);
+        }
+        EXPECT_GT(ask(ours.iface, abi::Operation::get_zcopy).send_pre_overhead,
+                  ask(ours.iface, abi::Operation::am_short).send_pre_overhead);
+    });
+}
+
+// libuct stops some empty registrations, so these go straight to the domain's table.
+TEST_F(Abi, EmptyWindowIsAWindow)
+{
+    run_alone([] {
+        UctSession session;
+        uct_ep_h ep = session.connect(session.address());
+        auto* md = reinterpret_cast<abi::Md*>(session.md);
+        Blob local = pattern(1, 1);
+        for (std::byte* base : {static_cast<std::byte*>(nullptr), local.data()}) {
+            uct_mem_h handle = nullptr;
+            must(md->ops->mem_reg(md, base, 0, {}, &handle));
+            Offer offer{raw(address_of(base)), Blob(46)};
+            must(uct_md_mkey_pack(session.md, handle, offer.key.data()));
+            const UctRemote remote(session, ep, offer);
+            for (const Layout layout :
+                 {Layout::short_, Layout::bcopy, Layout::zcopy, Layout::iov}) {
+                for (const Bytes nothing : {Bytes{}, Bytes{local.data(), 0}}) {
+                    EXPECT_EQ(remote.put(nothing, 0, layout), UCS_OK);
+                    EXPECT_EQ(remote.get(nothing, 99, layout), UCS_OK);
+                }
+                EXPECT_EQ(remote.put(all_of(local), 0, layout), UCS_ERR_INVALID_ADDR);
+                EXPECT_TRUE(logged_once("out of bounds"));
+            }
+            EXPECT_EQ(uct_ep_flush(ep, 0, nullptr), UCS_OK);
+            const abi::DeregParams params{abi::DeregParams::has_memh, 0, handle, nullptr};
+            EXPECT_EQ(abi::uct_md_mem_dereg_v2(session.md, &params), UCS_OK);
+        }
+        EXPECT_EQ(count_mappings("zipc-memory"), 0);
+    });
+}
+
+#if ZIPC_SINCE(22)
+
+TEST_F(Abi, NewerQueriesAreAnswered)
+{
+    run_alone([] {
+        const UctSession session;
+        abi::MdAttr domain{};
+        domain.field_mask = UINT64_MAX;
+        must(abi::uct_md_query_v2(session.md, &domain));
+        EXPECT_EQ(domain.cap.cache_mem_types, domain.cap.reg_mem_types);
+        EXPECT_EQ(domain.reg_alignment, 1);
+        EXPECT_STREQ(domain.component_name.data(), "zipc");
+
+        std::array<std::uint64_t, 7> iface{3, 99, 99};  // The mask, a count and the flags.
+        must(abi::uct_iface_query_v2(session.iface, iface.data()));
+        EXPECT_EQ(iface[1] + iface[2], 0);
+    });
+}
+
+TEST_F(Abi, KeysNarrowToWhatWasPackedAndCompare)
+{
+    run_alone([] {
+        UctSession session;
+        uct_ep_h ep = session.connect(session.address());
+        const UctWindow window(session, Backing::allocated, KiB);
+        const Bytes part = window.bytes().slice(100, 50);
+        fill(part, 1);
+        Offer offer{raw(address_of(part.data)), window.offer().key};
+        const abi::PackParams plain{};
+        must(abi::uct_md_mkey_pack_v2(session.md, window.handle(), part.data, part.size, &plain,
+                                      offer.key.data()));
+        const UctRemote narrow(session, ep, offer);
+        EXPECT_TRUE(narrow.holds_pattern(50, 1));
+        EXPECT_FALSE(narrow.holds_pattern(51, 1));
+        EXPECT_TRUE(logged_once("out of bounds"));
+
+        const auto order = [&](const UctRemote& left, const UctRemote& right) {
+            const abi::CompareParams params{};
+            int result = 99;
+            must(abi::uct_rkey_compare(session.component, left.key.rkey, right.key.rkey, &params,
+                                       &result));
+            return result;
+        };
+        const UctRemote whole(session, ep, window.offer());
+        EXPECT_EQ(order(narrow, {session, ep, offer}), 0);
+        EXPECT_LT(order(whole, narrow), 0);
+        EXPECT_GT(order(narrow, whole), 0);
+    });
+}
+
+TEST_F(Abi, ReachabilityGivesItsReasonAndEndpointsKnowTheirPeer)
+{
+    run_alone([] {
+        UctSession session;
+        const UctSession sibling;
+        uct_ep_h ep = session.connect(session.address());
+        std::array<char, 200> reason{};
+        const auto about = [&](const UctAddress& peer) {
+            return abi::ReachableParams{0xf, peer.device_addr(), peer.iface_addr(), reason.data(),
+                                        reason.size()};
+        };
+        UctAddress own = session.address();
+        const UctAddress other = sibling.address();
+        const abi::ReachableParams own_params = about(own);
+        const abi::ReachableParams other_params = about(other);
+        EXPECT_TRUE(abi::uct_ep_is_connected(ep, &own_params));
+        EXPECT_FALSE(abi::uct_ep_is_connected(ep, &other_params));
+        EXPECT_TRUE(abi::uct_iface_is_reachable_v2(session.iface, &other_params));
+
+        own.device.back() ^= std::byte{1};
+        EXPECT_FALSE(abi::uct_iface_is_reachable_v2(session.iface, &own_params));
+        EXPECT_STREQ(reason.data(), "the peer is on another host");
+    });
+}
+
+#endif
+
+}  // namespace
+}  // namespace zipc::test

@@ -1,0 +1,238 @@
+// UCX_TLS=zipc,self alone carries UCP's traffic.
+
+#include "support/fixture.h"
+#include "support/ucp_session.h"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <numeric>
+#include <thread>
+
+namespace zipc::test {
+namespace {
+
+constexpr std::array<std::size_t, 12> sizes{1,        8,        112,    113,     KiB + 1, 8 * KiB,
+                                            16 * KiB, 65 * KiB, 300001, MiB - 1, MiB,     13 * MiB};
+const std::size_t all_sizes = std::accumulate(sizes.begin(), sizes.end(), std::size_t{0});
+
+// As a container's seccomp profile or Yama would.
+void forbid_the_kernel_path()
+{
+    std::array<sock_filter, 5> steps{{
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+    }};
+    const sock_fprog filter{steps.size(), steps.data()};
+    ASSERT_EQ(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+}
+
+class Ucp : public ProcessTest {
+protected:
+    static void own_window(const Wire& wire, bool allocate)
+    {
+        const UcpSession session;
+        static_cast<void>(session.pair_up(wire));
+        const std::size_t space = Guarded::space_for(sizes.back());
+        Blob heap(allocate ? 0 : space);
+        const UcpWindow window(session, {allocate ? nullptr : heap.data(), space}, allocate);
+        window.offer().send(wire);
+        for (const std::size_t size : sizes) {
+            const Guarded target(window.bytes().data, 1, size);
+            target.arm(size);
+            session.meet(wire);
+            EXPECT_TRUE(target.has_only(~size)) << size;
+        }
+    }
+
+    static void get_and_put(const Wire& wire)
+    {
+        const UcpSession session;
+        ucp_ep_h ep = session.pair_up(wire);
+        const UcpRemote remote(session, ep, Offer::receive(wire));
+        for (const std::size_t size : sizes) {
+            Blob local(size);
+            session.wait(wire);
+            must(remote.get(all_of(local), Guarded::guard_size + 1));
+            EXPECT_TRUE(holds(all_of(local), size)) << size;
+            fill(all_of(local), ~size);
+            must(remote.put(all_of(local), Guarded::guard_size + 1));
+            wire.signal();
+        }
+    }
+
+    static void trade_tags(const Wire& wire, bool sends_first)
+    {
+        const UcpSession session;
+        ucp_ep_h ep = session.pair_up(wire);
+        for (const std::size_t size : sizes) {
+            for (const bool sends : {sends_first, !sends_first}) {
+                Blob message = pattern(size, sends ? size : 0);
+                sends ? session.send(ep, all_of(message)) : session.receive(all_of(message));
+                EXPECT_TRUE(holds(all_of(message), size)) << size;
+            }
+        }
+        session.meet(wire);
+    }
+};
+
+TEST_F(Ucp, PutAndGetOnAllocatedMemoryTakeTheMappedPath)
+{
+    run_pair([](const Wire& wire) { own_window(wire, true); },
+             [this](const Wire& wire) {
+                 get_and_put(wire);
+                 EXPECT_EQ(counters().at("mapped_bytes"), 2 * all_sizes);
+             });
+}
+
+TEST_F(Ucp, PutAndGetOnHeapMemoryTakeTheKernelPath)
+{
+    run_pair([](const Wire& wire) { own_window(wire, false); },
+             [this](const Wire& wire) {
+                 get_and_put(wire);
+                 EXPECT_EQ(counters().at("kernel_bytes"), 2 * all_sizes);
+             });
+}
+
+TEST_F(Ucp, TagMessagesGoEagerlyAndByRendezvous)
+{
+    run_pair([](const Wire& wire) { trade_tags(wire, true); },
+             [this](const Wire& wire) {
+                 trade_tags(wire, false);
+                 const CounterValues values = counters();
+                 EXPECT_GE(values.at("kernel_bytes"), sizes.back());
+                 EXPECT_GE(values.at("kernel_bytes") + values.at("am_received_bytes"), all_sizes);
+             });
+}
+
+TEST_F(Ucp, WithTracingForbiddenMessagesCarryPrivateMemoryAndOneLineSaysSo)
+{
+    run_pair([](const Wire& wire) { own_window(wire, false); },
+             [this](const Wire& wire) {
+                 forbid_the_kernel_path();
+                 get_and_put(wire);
+                 EXPECT_TRUE(logged_once("the kernel forbids access"));
+                 EXPECT_GE(counters().at("am_bytes"), all_sizes);
+             });
+    const auto trade = [this](const Wire& wire, bool sends_first) {
+        forbid_the_kernel_path();
+        trade_tags(wire, sends_first);
+        EXPECT_TRUE(logged_once("the kernel forbids access"));
+        EXPECT_GE(counters().at("am_received_bytes"), all_sizes);
+    };
+    run_pair([&](const Wire& wire) { trade(wire, true); },
+             [&](const Wire& wire) { trade(wire, false); });
+}
+
+TEST_F(Ucp, WithTracingForbiddenAllocatedMemoryIsStillMapped)
+{
+    run_pair([](const Wire& wire) { own_window(wire, true); },
+             [this](const Wire& wire) {
+                 forbid_the_kernel_path();
+                 get_and_put(wire);
+                 EXPECT_EQ(counters().at("mapped_bytes"), 2 * all_sizes);
+             });
+}
+
+TEST_F(Ucp, EmptyWindowsAndTransfersWithNullAndOtherBases)
+{
+    const auto owner = [](const Wire& wire) {
+        const UcpSession session;
+        static_cast<void>(session.pair_up(wire));
+        Blob heap = pattern(64, 1);
+        const std::array<UcpWindow, 4> windows{{{session, {nullptr, 0}},
+                                                {session, {heap.data(), 0}},
+                                                {session, {nullptr, 0}, true},
+                                                {session, all_of(heap)}}};
+        for (const UcpWindow& window : windows) {
+            window.offer().send(wire);
+        }
+        session.receive({});
+        session.wait(wire);
+        EXPECT_TRUE(holds(all_of(heap), 1));
+    };
+    run_pair(owner, [this](const Wire& wire) {
+        {
+            const UcpSession session;
+            ucp_ep_h ep = session.pair_up(wire);
+            Blob local(1);
+            for (int window = 0; window < 4; ++window) {
+                const UcpRemote remote(session, ep, Offer::receive(wire));
+                for (const Bytes nothing : {Bytes{}, Bytes{local.data(), 0}}) {
+                    EXPECT_EQ(remote.put(nothing), UCS_OK);
+                    EXPECT_EQ(remote.get(nothing), UCS_OK);
+                }
+            }
+            session.send(ep, {});
+            wire.signal();
+        }
+        EXPECT_EQ(counters().at("put_bytes") + counters().at("get_bytes"), 0);
+        EXPECT_GT(counters().at("am_bytes"), 0);
+    });
+}
+
+TEST_F(Ucp, OutOfBoundsIsAnErrorAndThePointerWorks)
+{
+    const auto owner = [](const Wire& wire) {
+        const UcpSession session;
+        static_cast<void>(session.pair_up(wire));
+        const UcpWindow window(session, {nullptr, MiB}, true);
+        fill(window.bytes(), 1);
+        window.offer().send(wire);
+        session.wait(wire);
+    };
+    run_pair(owner, [](const Wire& wire) {
+        const UcpSession session;
+        ucp_ep_h ep = session.pair_up(wire);
+        const UcpRemote remote(session, ep, Offer::receive(wire));
+        for (const std::size_t size : {std::size_t{8}, 100 * KiB}) {
+            Blob local(size);
+            EXPECT_EQ(remote.put(all_of(local), MiB - 4), UCS_ERR_INVALID_ADDR);
+            EXPECT_TRUE(logged_once("out of bounds"));
+            EXPECT_EQ(remote.get(all_of(local), MiB - 4), UCS_ERR_INVALID_ADDR);
+            EXPECT_TRUE(logged_once("out of bounds"));
+        }
+        std::byte* pointer = nullptr;
+        must(remote.pointer(&pointer));
+        EXPECT_TRUE(holds({pointer, MiB}, 1));
+        wire.signal();
+    });
+}
+
+TEST_F(Ucp, ContextsInOneProcessTalkFromSeveralThreadsAndEndInAnyOrder)
+{
+    constexpr std::size_t size = 100 * KiB;
+    constexpr std::size_t rounds = 50;
+    run_alone([this] {
+        auto first = std::make_unique<UcpSession>();
+        {
+            const UcpSession sender(UCS_THREAD_MODE_MULTI);
+            const UcpSession receiver(UCS_THREAD_MODE_MULTI);
+            first.reset();
+            ucp_ep_h ep = sender.connect(receiver.address());
+            const auto work = [&](bool sends, ucp_tag_t tag) {
+                for (std::size_t round = 0; round < rounds; ++round) {
+                    Blob message = pattern(size, sends ? tag + round : 0);
+                    sends ? sender.send(ep, all_of(message), tag)
+                          : receiver.receive(all_of(message), tag);
+                    EXPECT_TRUE(holds(all_of(message), tag + round));
+                }
+            };
+            std::array threads{std::thread(work, true, 1000), std::thread(work, true, 2000),
+                               std::thread(work, false, 1000), std::thread(work, false, 2000)};
+            for (std::thread& thread : threads) {
+                thread.join();
+            }
+        }
+        EXPECT_GE(counters().at("kernel_bytes") + counters().at("am_bytes"), 2 * rounds * size);
+    });
+}
+
+}  // namespace
+}  // namespace zipc::test
