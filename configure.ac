@@ -9,6 +9,9 @@ AM_SILENT_RULES([yes])
 
 AC_PROG_CXX
 AC_LANG([C++])
+dnl Without the "u" that they default to, which newer binutils warn about.
+: "${ARFLAGS=cr}" "${AR_FLAGS=cr}"
+AC_SUBST([ARFLAGS])
 AM_PROG_AR
 LT_INIT([disable-static pic-only])
 

@@ -1,6 +1,7 @@
 # Everything but the entry point, so that unit tests can link with it too.
 noinst_LTLIBRARIES = libzipc_core.la
 libzipc_core_la_SOURCES = \
+	src/base/alarm.h \
 	src/base/bytes.h \
 	src/base/counters.cc \
 	src/base/counters.h \
@@ -111,7 +112,7 @@ shimdir = $(libdir)/zipc
 shim_PROGRAMS = libzipc_preload.so
 libzipc_preload_so_SOURCES = src/tools/preload.cc
 libzipc_preload_so_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fno-exceptions
-libzipc_preload_so_LINK = $(AM_V_GEN)$(CXX) -shared -Wl,--as-needed $(LDFLAGS) -o $@
+libzipc_preload_so_LINK = $(CXX) -shared -Wl,--as-needed $(LDFLAGS) -o $@
 libzipc_preload_so_LDADD = -ldl
 endif
 

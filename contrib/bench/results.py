@@ -99,7 +99,7 @@ def record(contenders: dict[str, Series], name: str, rate: float) -> None:
 
 
 def best(contenders: dict[str, Series]) -> Series | None:
-    return max(contenders.values(), key=Series.median, default=None)
+    return max(contenders.values(), key=Series.median) if contenders else None
 
 
 def tables(speeds: Sequence[SpeedRow], memory: Sequence[MemoryRow]) -> str:

@@ -66,12 +66,38 @@ ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* /*done*/)
     if (!owner_->is_alive() && !outbox_.receiver_closed() && !outbox_.writer().is_drained()) {
         return report_lost_messages();
     }
-    return fence();
+    return Iface::flush(nullptr);
+}
+
+void Endpoint::fence_messages() noexcept
+{
+    if (!pending_.empty() || !outbox_.writer().is_drained()) {
+        fence_ = outbox_.writer().messages_sent();
+    }
+}
+
+bool Endpoint::pass_fence() noexcept
+{
+    if (must_queue() || !(outbox_.writer().has_handled(*fence_) || receiver_is_gone())) {
+        return false;
+    }
+    if (pending_.empty()) {
+        fence_.reset();
+    }
+    return true;
+}
+
+// Whether any kind of operation could go ahead, or fail, were it not for the queue.
+bool Endpoint::is_ready() noexcept
+{
+    RingWriter& writer = outbox_.writer();
+    return failed_ || (writer.has_room_for_long() &&
+                       (!fence_ || writer.has_handled(*fence_) || receiver_is_gone()));
 }
 
 ucs_status_t Endpoint::queue(uct_pending_req_t& request) noexcept
 {
-    if (pending_.empty() && (failed_ || outbox_.writer().has_room_for_long())) {
+    if (pending_.empty() && is_ready()) {
         return UCS_ERR_BUSY;
     }
     pending_.push_back(request);
@@ -93,8 +119,7 @@ unsigned Endpoint::resume()
     }
     const auto& waiting = iface_.waiting();
     unsigned completed = 0;
-    for (unsigned turn = 0; turn < RingLayout::slot_count && !pending_.empty() &&
-                            (failed_ || outbox_.writer().has_room_for_long());
+    for (unsigned turn = 0; turn < RingLayout::slot_count && !pending_.empty() && is_ready();
          ++turn) {
         uct_pending_req_t& request = pending_.pop_front();
         resuming_ = true;
@@ -103,6 +128,9 @@ unsigned Endpoint::resume()
             return completed + 1;
         }
         resuming_ = false;
+        if (fence_) {
+            fence_ = outbox_.writer().messages_sent();  // It may have been queued before the fence.
+        }
         if (status != UCS_OK) {
             pending_.push_front(request);
         }

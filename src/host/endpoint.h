@@ -7,7 +7,7 @@
 
 namespace zipc::host {
 
-// A connection to one interface of a peer. Only messages can run out of resources.
+// A connection to one interface of a peer. Only a full ring or a fence holds operations up.
 class Endpoint : public uct::EndpointBase {
 public:
     using RemoteKey = host::RemoteKey;
@@ -15,29 +15,37 @@ public:
 
     static Result<std::unique_ptr<Endpoint>> connect(Iface& iface, const IfaceAddress& peer);
 
+    ~Endpoint() { iface_.endpoints().erase(this); }
+
+    [[nodiscard]] ProcessId peer() const noexcept { return peer_address().process; }
+
     ucs_status_t put(ConstBytes local, Target target)
     {
-        return iface_.mover().move<Put>(peer(), local, target);
+        return held_by_fence() ? UCS_ERR_NO_RESOURCE
+                               : iface_.mover().move<Put>(peer(), local, target);
     }
     ucs_status_t get(Bytes local, Target target)
     {
-        return iface_.mover().move<Get>(peer(), local, target);
+        return held_by_fence() ? UCS_ERR_NO_RESOURCE
+                               : iface_.mover().move<Get>(peer(), local, target);
     }
     ucs_status_t put(uct::IoVector local, Target target, uct_completion_t* /*done*/)
     {
-        return move<Put>(local, target);
+        return held_by_fence() ? UCS_ERR_NO_RESOURCE : move<Put>(local, target);
     }
     ucs_status_t get(uct::IoVector local, Target target, uct_completion_t* /*done*/)
     {
-        return move<Get>(local, target);
+        return held_by_fence() ? UCS_ERR_NO_RESOURCE : move<Get>(local, target);
     }
     ssize_t put(uct::Packer pack, Target target)
     {
-        return iface_.mover().put_packed(peer(), pack, target);
+        return held_by_fence() ? ssize_t{UCS_ERR_NO_RESOURCE}
+                               : iface_.mover().put_packed(peer(), pack, target);
     }
     ucs_status_t get(uct::Unpacker unpack, std::size_t length, Target target)
     {
-        return iface_.mover().get_unpacked(peer(), unpack, length, target);
+        return held_by_fence() ? UCS_ERR_NO_RESOURCE
+                               : iface_.mover().get_unpacked(peer(), unpack, length, target);
     }
 
     ucs_status_t send(uct::AmId id, std::uint64_t header, ConstBytes payload)
@@ -59,7 +67,15 @@ public:
     ssize_t send(uct::AmId id, uct::Packer pack);
 
     ucs_status_t flush(uct::FlushKind kind, uct_completion_t* done);
-    static ucs_status_t fence() noexcept { return Iface::fence(); }
+    ucs_status_t fence() noexcept
+    {
+        fence_messages();
+        return Iface::flush(nullptr);
+    }
+
+    // Holds later puts and gets back until the messages so far have been handled: UCP sends the
+    // atomics that it emulates as messages.
+    void fence_messages() noexcept;
 
     // Gives UCS_ERR_BUSY if the request could go ahead at once.
     ucs_status_t queue(uct_pending_req_t& request) noexcept;
@@ -76,9 +92,8 @@ private:
           owner_(std::move(owner)),
           ticket_(iface.waiting(), *this)
     {
+        iface.endpoints().insert(this);
     }
-
-    [[nodiscard]] ProcessId peer() const noexcept { return peer_address().process; }
 
     template <typename Direction>
     ucs_status_t move(uct::IoVector local, Target target)
@@ -92,6 +107,13 @@ private:
 
     // A new message must not overtake queued ones.
     [[nodiscard]] bool must_queue() const noexcept { return !pending_.empty() && !resuming_; }
+
+    [[nodiscard]] bool held_by_fence() noexcept
+    {
+        return unlikely(fence_.has_value()) && !pass_fence();
+    }
+    [[gnu::cold]] bool pass_fence() noexcept;
+    [[nodiscard]] bool is_ready() noexcept;
 
     void publish(uct::AmId id, std::size_t length) noexcept
     {
@@ -110,6 +132,7 @@ private:
     Iface& iface_;
     Outbox outbox_;
     uct::PendingQueue pending_;
+    std::optional<std::uint32_t> fence_;  // How many messages must have been handled.
     bool resuming_ = false;
     bool failed_ = false;  // The error handler has run.
     bool loss_reported_ = false;

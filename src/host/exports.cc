@@ -45,6 +45,8 @@ Result<std::unique_ptr<Window>> Exports::allocate(std::size_t length)
     if (length == 0) {
         return std::make_unique<Window>(*this, Range{});
     }
+    // UCP rounds the range that it reports and registers, so the window takes all of its pages.
+    length = std::max(length, round_up(length, page_size()));
     auto shared = allocate_shared(length);
     if (shared) {
         return shared;

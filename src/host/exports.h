@@ -33,8 +33,11 @@ public:
     // Most registrations never leave the process, so a window is listed only now.
     [[nodiscard]] Key key();
 
-    // Null unless zipc allocated it.
-    [[nodiscard]] std::byte* allocated() const noexcept { return memory_.mapping.data(); }
+    // Empty unless zipc allocated it.
+    [[nodiscard]] Bytes allocated() const noexcept
+    {
+        return {memory_.mapping.data(), memory_.mapping.size()};
+    }
 
 private:
     friend Exports;

@@ -82,7 +82,21 @@ uct::Estimate Iface::estimate(abi::Operation operation) noexcept
 Outcome Iface::reach(ProcessId peer) const
 {
     const auto owner = node().owner(peer);
-    return owner ? Outcome(Done{}) : Outcome(owner.error());
+    // UCP asks again when a departed peer's wireup message arrives, and 1.13 aborts if the answer
+    // has changed.
+    const auto leads_there = [peer](const Endpoint* endpoint) { return endpoint->peer() == peer; };
+    if (owner || std::any_of(endpoints_.begin(), endpoints_.end(), leads_there)) {
+        return Done{};
+    }
+    return owner.error();
+}
+
+ucs_status_t Iface::fence() noexcept
+{
+    for (Endpoint* endpoint : endpoints_) {
+        endpoint->fence_messages();
+    }
+    return flush(nullptr);
 }
 
 [[gnu::flatten]] unsigned Iface::progress()

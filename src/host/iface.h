@@ -4,6 +4,8 @@
 #include "host/mover.h"
 #include "uct/waiting_list.h"
 
+#include <unordered_set>
+
 namespace zipc::host {
 
 class Endpoint;
@@ -29,17 +31,24 @@ public:
     Outcome reach(ProcessId peer) const;
     unsigned progress();
 
+    // Nothing announces room in a peer's ring, so a worker with sends held up may not sleep.
+    [[nodiscard]] bool arm() { return waiting_.empty() && inbox_->arm(); }
+    [[nodiscard]] const Alarm& alarm() const noexcept { return inbox_->alarm(); }
+
+    ucs_status_t fence() noexcept;
+
     // Every operation is complete when its call returns, so only the processor's order is left.
-    static ucs_status_t fence() noexcept
+    static ucs_status_t flush(uct_completion_t* /*done*/) noexcept
     {
         __sync_synchronize();
         return UCS_OK;
     }
-    static ucs_status_t flush(uct_completion_t* /*done*/) noexcept { return fence(); }
 
     [[nodiscard]] Node& node() const noexcept { return *runtime_->node; }
     [[nodiscard]] Mover& mover() noexcept { return mover_; }
     [[nodiscard]] Counters& counters() noexcept { return counters_; }
+
+    [[nodiscard]] std::unordered_set<Endpoint*>& endpoints() noexcept { return endpoints_; }
 
     // Endpoints for which progress has something to do.
     [[nodiscard]] uct::WaitingList<Endpoint>& waiting() noexcept { return waiting_; }
@@ -52,6 +61,7 @@ private:
     const std::unique_ptr<Inbox> inbox_;
     bool in_progress_ = false;
     uct::WaitingList<Endpoint> waiting_;
+    std::unordered_set<Endpoint*> endpoints_;
     Counters counters_;
     Mover mover_;
     Subscription listed_;

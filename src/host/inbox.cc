@@ -2,6 +2,8 @@
 
 #include "base/log.h"
 
+#include <algorithm>
+
 namespace zipc::host {
 namespace {
 
@@ -20,10 +22,35 @@ bool Inbox::Ring::is_spent() const noexcept
 Result<std::unique_ptr<Inbox>> Inbox::make()
 {
     auto doorbell = SharedMemory::make("zipc-doorbell", sizeof(Doorbell));
-    if (!doorbell) {
-        return doorbell.error();
+    auto alarm = Alarm::make();
+    if (!doorbell || !alarm) {
+        return doorbell ? alarm.error() : doorbell.error();
     }
-    return std::unique_ptr<Inbox>(new Inbox(std::move(*doorbell)));
+    return std::unique_ptr<Inbox>(new Inbox(std::move(*doorbell), std::move(*alarm)));
+}
+
+// A sender may have missed the mark on its ring while its message is not yet visible here. So a
+// newly marked ring stays on the polled list, and the alarm sounds once for a second look at it.
+bool Inbox::arm()
+{
+    answer_doorbell();
+    for (Ring& ring : polled_) {
+        if (ring.reader.has_message()) {
+            return false;
+        }
+        if (ring.idle_ticks < idle_ticks_before_marking) {
+            mark_unpolled(ring);
+        }
+    }
+    const auto now = std::chrono::steady_clock::now();
+    if (now < second_look_) {
+        alarm_.sound_after(second_look_ - now);
+    } else {
+        alarm_.silence();
+    }
+    doorbell().asleep = true;
+    const auto has_message = [](const Ring& ring) { return ring.reader.has_message(); };
+    return doorbell().pressed == 0 && std::none_of(polled_.begin(), polled_.end(), has_message);
 }
 
 Outcome Inbox::admit(Server::Call& call)
@@ -38,7 +65,8 @@ Outcome Inbox::admit(Server::Call& call)
     const Doorbell::Button button{rings_made_++ % Doorbell::buttons};
     arrivals_.emplace_back(std::move(memory->mapping), button, call.presence());
     doorbell().press(button);
-    Outcome answered = call.answer(RingRequest::Reply{button}, {&memory->file, &doorbell_.file});
+    Outcome answered =
+        call.answer(RingRequest::Reply{button}, {&memory->file, &doorbell_.file, &alarm_.file()});
     if (!answered) {
         arrivals_.pop_back();
     }
@@ -77,7 +105,7 @@ void Inbox::tick()
         } else if (ring->is_spent()) {
             polled_.erase(ring);
         } else if (++ring->idle_ticks == idle_ticks_before_marking) {
-            ring->layout().polled = false;
+            mark_unpolled(*ring);
         } else if (ring->idle_ticks == idle_ticks_before_parking) {
             Rings& parked = parked_[raw(ring->button)];
             parked.splice(parked.end(), polled_, ring);
@@ -86,6 +114,13 @@ void Inbox::tick()
     // A slow round over the parked rings finds what no doorbell announced: a killed sender's last
     // message, and its ring.
     review(parked_[polls_ / polls_per_tick % Doorbell::buttons]);
+}
+
+void Inbox::mark_unpolled(Ring& ring)
+{
+    ring.layout().polled = false;
+    ring.idle_ticks = idle_ticks_before_marking;
+    second_look_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
 }
 
 void Inbox::review(Rings& parked)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/alarm.h"
 #include "base/mapping.h"
 #include "host/ring.h"
 #include "peer/server.h"
@@ -30,6 +31,10 @@ public:
         }
         return count;
     }
+
+    // Has the next message sound the alarm. False if one is waiting already.
+    [[nodiscard]] bool arm();
+    [[nodiscard]] const Alarm& alarm() const noexcept { return alarm_; }
 
     // Makes a ring for a new sender. This alone is called on the service thread.
     Outcome admit(Server::Call& call);
@@ -63,14 +68,20 @@ private:
     };
     using Rings = std::list<Ring>;
 
-    explicit Inbox(SharedMemory doorbell) noexcept : doorbell_(std::move(doorbell)) {}
+    Inbox(SharedMemory doorbell, Alarm alarm) noexcept
+        : doorbell_(std::move(doorbell)), alarm_(std::move(alarm))
+    {
+    }
     [[nodiscard]] Doorbell& doorbell() const noexcept { return doorbell_.mapping.as<Doorbell>(); }
     void answer_doorbell();
     void tick();
+    void mark_unpolled(Ring& ring);
     void review(Rings& parked);
 
     const SharedMemory doorbell_;
+    const Alarm alarm_;
     unsigned polls_ = 0;
+    std::chrono::steady_clock::time_point second_look_;  // At rings that were just marked.
     Rings polled_;
     std::array<Rings, Doorbell::buttons> parked_;  // By button.
 

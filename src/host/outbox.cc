@@ -4,7 +4,7 @@ namespace zipc::host {
 
 Result<Outbox> Outbox::open(Owner& receiver, IfaceId iface, Link::Timeout timeout)
 {
-    const auto answer = receiver.link().call(RingRequest{iface}, timeout);
+    auto answer = receiver.link().call(RingRequest{iface}, timeout);
     if (!answer) {
         return answer.error();
     }
@@ -13,7 +13,17 @@ Result<Outbox> Outbox::open(Owner& receiver, IfaceId iface, Link::Timeout timeou
     if (!ring || !doorbell) {
         return ring ? doorbell.error() : ring.error();
     }
-    return Outbox(std::move(*ring), std::move(*doorbell), answer->reply.button);
+    return Outbox(std::move(*ring), std::move(*doorbell), answer->reply.button,
+                  Alarm(std::move(answer->files[2])));
+}
+
+void Outbox::announce() noexcept
+{
+    auto& doorbell = doorbell_.as<Doorbell>();
+    doorbell.press(button_);
+    if (doorbell.asleep && doorbell.asleep.exchange(false)) {
+        alarm_.sound();
+    }
 }
 
 Outbox::~Outbox()

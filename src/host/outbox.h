@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/alarm.h"
 #include "host/ring.h"
 #include "window/owner.h"
 
@@ -23,21 +24,27 @@ public:
         writer_.publish(id, length);
         std::atomic_signal_fence(std::memory_order_seq_cst);
         if (unlikely(!layout().polled.load(std::memory_order_relaxed))) {
-            doorbell_.as<Doorbell>().press(button_);
+            announce();
         }
     }
 
 private:
-    Outbox(Mapping ring, Mapping doorbell, Doorbell::Button button) noexcept
-        : ring_(std::move(ring)), writer_(layout()), doorbell_(std::move(doorbell)), button_(button)
+    Outbox(Mapping ring, Mapping doorbell, Doorbell::Button button, Alarm alarm) noexcept
+        : ring_(std::move(ring)),
+          writer_(layout()),
+          doorbell_(std::move(doorbell)),
+          button_(button),
+          alarm_(std::move(alarm))
     {
     }
+    void announce() noexcept;
     [[nodiscard]] RingLayout& layout() const noexcept { return ring_.as<RingLayout>(); }
 
     Mapping ring_;
     RingWriter writer_;
     Mapping doorbell_;
     Doorbell::Button button_;
+    Alarm alarm_;
 };
 
 }  // namespace zipc::host

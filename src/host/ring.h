@@ -90,11 +90,15 @@ public:
         return has_room_for_short() && (likely(fits()) || (refresh(), fits()));
     }
 
-    [[nodiscard]] bool is_drained() noexcept
+    [[nodiscard]] std::uint32_t messages_sent() const noexcept { return next_.slot; }
+
+    // Whether the receiver is done with the first `count` messages.
+    [[nodiscard]] bool has_handled(std::uint32_t count) noexcept
     {
-        refresh();
-        return consumed_.slot == next_.slot;
+        const auto done = [&] { return next_.slot - consumed_.slot <= next_.slot - count; };
+        return done() || (refresh(), done());
     }
+    [[nodiscard]] bool is_drained() noexcept { return has_handled(messages_sent()); }
 
     // Where to write the next message, which publish() then hands over.
     [[nodiscard]] std::byte* short_space() noexcept { return ring_.slot_at(next_).bytes.data(); }
@@ -173,13 +177,14 @@ struct Doorbell {
     }
 
     std::atomic<std::uint64_t> pressed;
+    std::atomic<bool> asleep;  // Whoever clears it after pressing sounds the alarm.
 };
 
-// Asks an interface for a ring to send on. The files are the ring and the doorbell.
+// Asks an interface for a ring to send on. The files are the ring, the doorbell and the alarm.
 struct RingRequest {
     static constexpr Topic topic = Topic::message_ring;
     struct Reply {
-        static constexpr std::size_t file_count = 2;
+        static constexpr std::size_t file_count = 3;
         Doorbell::Button button;
     };
     IfaceId iface;

@@ -105,7 +105,8 @@ private:
                 const bool quiet = (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0;
                 return quiet ? memory.error().status : report(memory.error());
             }
-            *address = (*memory)->allocated();
+            *address = (*memory)->allocated().data;
+            *length = (*memory)->allocated().size;
             *memh = memory->release();
             return UCS_OK;
         });

@@ -53,6 +53,8 @@ private:
         ops.iface_progress_enable = abi::uct_base_iface_progress_enable;
         ops.iface_progress_disable = abi::uct_base_iface_progress_disable;
         ops.iface_progress = progress;
+        ops.iface_event_fd_get = event_fd_get;
+        ops.iface_event_arm = event_arm;
         ops.iface_flush = flush;
         ops.iface_fence = fence;
         ops.iface_close = close;
@@ -104,6 +106,8 @@ private:
         attributes->bandwidth = {estimate.bytes_per_second, 0};
         attributes->device_addr_len = sizeof(DeviceAddress);
         attributes->iface_addr_len = sizeof(IfaceAddress);
+        attributes->cap.event_flags =
+            UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
         Iface::fill_capabilities(attributes->cap);
         return UCS_OK;
     }
@@ -232,6 +236,20 @@ private:
             guarded([&] { events = self(handle).progress(); });
         }
         return events;
+    }
+
+    static ucs_status_t event_fd_get(uct_iface_h handle, int* descriptor) noexcept
+    {
+        *descriptor = self(handle).alarm().file().get();
+        return UCS_OK;
+    }
+
+    // UCP aborts on any answer but these two.
+    static ucs_status_t event_arm(uct_iface_h handle, unsigned /*events*/) noexcept
+    {
+        bool armed = self(handle).inherited();
+        guarded([&] { armed = armed || self(handle).arm(); });
+        return armed ? UCS_OK : UCS_ERR_BUSY;
     }
 
     static ucs_status_t flush(uct_iface_h handle, unsigned /*flags*/,

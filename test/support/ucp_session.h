@@ -9,7 +9,8 @@ namespace zipc::test {
 // A UCP context and worker, through the public API. UCX_TLS decides what carries the traffic.
 class UcpSession {
 public:
-    explicit UcpSession(ucs_thread_mode_t threads = UCS_THREAD_MODE_SINGLE);
+    explicit UcpSession(ucs_thread_mode_t threads = UCS_THREAD_MODE_SINGLE,
+                        std::uint64_t more_features = 0);
     UcpSession(const UcpSession&) = delete;
     UcpSession& operator=(const UcpSession&) = delete;
     ~UcpSession();

@@ -3,6 +3,8 @@
 #include "support/observe.h"
 #include "support/pattern.h"
 
+#include <poll.h>
+
 #include <array>
 
 namespace zipc::test {
@@ -187,6 +189,23 @@ void UctSession::progress_until(const std::function<bool()>& done) const
         uct_worker_progress(worker);
         return done();
     });
+}
+
+bool UctSession::sleep(std::chrono::milliseconds limit) const
+{
+    pollfd readable{-1, POLLIN, 0};
+    must(uct_iface_event_fd_get(iface, &readable.fd));
+    return uct_iface_event_arm(iface, UCT_EVENT_RECV | UCT_EVENT_SEND_COMP) == UCS_ERR_BUSY ||
+           ::poll(&readable, 1, static_cast<int>(limit.count())) != 0;
+}
+
+void UctSession::sleep_until(const std::function<bool()>& done) const
+{
+    while (uct_worker_progress(worker) != 0 || !done()) {
+        if (!done() && !sleep(std::chrono::seconds(30))) {
+            throw std::runtime_error("slept through an event");
+        }
+    }
 }
 
 UctWindow::UctWindow(const UctSession& session, Backing backing, std::size_t size) : md_(session.md)

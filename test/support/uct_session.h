@@ -62,6 +62,10 @@ public:
     uct_ep_h pair_up(const Wire& wire);
     void progress_until(const std::function<bool()>& done) const;
 
+    // Arms the interface and waits on its descriptor. False if the whole time passed in silence.
+    [[nodiscard]] bool sleep(std::chrono::milliseconds limit) const;
+    void sleep_until(const std::function<bool()>& done) const;
+
     uct_component_h component = nullptr;
     uct_md_h md = nullptr;
     uct_worker_h worker = nullptr;

@@ -123,6 +123,60 @@ TEST_F(Messages, PendingRequestsRunInOrderAndNothingOvertakesThem)
     });
 }
 
+TEST_F(Messages, FenceHoldsPutsUntilEarlierMessagesAreHandledButNotLaterOnes)
+{
+    run_alone([] {
+        UctSession sender;
+        UctSession receiver;
+        receiver.on_message = [](Bytes) {};
+        const UctWindow window(receiver, Backing::allocated, KiB);
+        const UctRemote remote(sender, sender.connect(receiver.address()), window.offer());
+        Blob local(8);
+        for (const bool whole_iface : {false, true}) {
+            must(Request::send_number(remote.ep, 0));
+            EXPECT_EQ(remote.put(all_of(local)), UCS_OK);
+            must(whole_iface ? uct_iface_fence(sender.iface, 0) : uct_ep_fence(remote.ep, 0));
+            for (const Layout layout : {Layout::short_, Layout::bcopy, Layout::zcopy}) {
+                EXPECT_EQ(remote.put(all_of(local), 0, layout), UCS_ERR_NO_RESOURCE);
+                EXPECT_EQ(remote.get(all_of(local), 0, layout), UCS_ERR_NO_RESOURCE);
+            }
+            Request later(remote.ep, 1);
+            EXPECT_EQ(uct_ep_pending_add(remote.ep, &later, 0), UCS_OK);
+            EXPECT_EQ(uct_worker_progress(sender.worker), 0);
+            EXPECT_GT(uct_worker_progress(receiver.worker), 0);
+            EXPECT_EQ(uct_worker_progress(sender.worker), 1);
+            EXPECT_EQ(uct_worker_progress(receiver.worker), 1);
+            must(Request::send_number(remote.ep, 2));
+            EXPECT_EQ(remote.put(all_of(local)), UCS_OK);
+        }
+    });
+}
+
+// Each side sleeps whenever it can, so one lost wakeup would hang the exchange.
+TEST_F(Messages, SleeperIsWokenByEveryMessageAndThenLeftAlone)
+{
+    static constexpr std::uint64_t rounds = 3000;
+    const auto play = [](const Wire& wire, bool serves) {
+        UctSession session;
+        std::uint64_t received = 0;
+        session.on_message = [&](Bytes) { ++received; };
+        uct_ep_h ep = session.pair_up(wire);
+        for (std::uint64_t round = 0; round < rounds; ++round) {
+            if (serves) {
+                must(Request::send_number(ep, round));
+            }
+            session.sleep_until([&] { return received > round; });
+            if (!serves) {
+                must(Request::send_number(ep, round));
+            }
+        }
+        spin_until([&] { return !session.sleep(std::chrono::milliseconds(20)); });
+        wire.meet();
+    };
+    run_pair([&](const Wire& wire) { play(wire, true); },
+             [&](const Wire& wire) { play(wire, false); });
+}
+
 TEST_F(Messages, PurgeHandsBackEveryPendingRequest)
 {
     run_alone([] {

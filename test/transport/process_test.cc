@@ -117,6 +117,25 @@ TEST_F(Process, UnreachablePeersAreRefusedWithTheCause)
     });
 }
 
+TEST_F(Process, DepartedPeerStaysReachableWhileAnEndpointLeadsToIt)
+{
+    const auto peer = [](const Wire& wire) {
+        const UctSession session;
+        static_cast<void>(session.swap_addresses(wire));
+        wire.wait();
+    };
+    run_pair(peer, [](const Wire& wire) {
+        UctSession session;
+        const UctAddress address = session.swap_addresses(wire);
+        uct_ep_h ep = session.connect(address);
+        wire.signal();
+        wire.wait_for_exit();
+        EXPECT_TRUE(is_reachable(session, address));
+        session.disconnect(ep);
+        EXPECT_FALSE(is_reachable(session, address));
+    });
+}
+
 TEST_F(Process, StoppedPeerTimesOutAndIsReachableOnceResumed)
 {
     const auto peer = [](const Wire& wire) {

@@ -230,6 +230,21 @@ TEST_F(Rma, RegistrationInsideAnAllocationIsMappedAndEndsWithIt)
     });
 }
 
+TEST_F(Rma, RegistrationRoundedPastAnAllocationsLengthIsStillMapped)
+{
+    run_alone([&] {
+        {
+            UctSession session;
+            const UctWindow block(session, Backing::allocated, 100);
+            const UctWindow rounded(session, {block.bytes().data, 112});
+            fill(rounded.bytes(), 1);
+            EXPECT_TRUE(UctRemote(session, session.connect(session.address()), rounded.offer())
+                            .holds_pattern(112, 1));
+        }
+        EXPECT_EQ(counters().at("mapped_bytes"), 112);
+    });
+}
+
 TEST_F(Rma, PointerReachesMappedMemoryUntilItsKeyIsReleased)
 {
     const auto owner = [](const Wire& wire) {
@@ -250,7 +265,7 @@ TEST_F(Rma, PointerReachesMappedMemoryUntilItsKeyIsReleased)
         std::byte* pointer = nullptr;
         EXPECT_EQ(UctRemote(session, ep, Offer::receive(wire)).pointer(0, &pointer),
                   UCS_ERR_UNREACHABLE);
-        EXPECT_EQ(mapped->pointer(KiB, &pointer), UCS_ERR_INVALID_ADDR);
+        EXPECT_EQ(mapped->pointer(MiB, &pointer), UCS_ERR_INVALID_ADDR);
         EXPECT_TRUE(logged_once("out of bounds"));
         must(mapped->pointer(24, &pointer));
         fill({pointer, 1000}, 9);

@@ -205,6 +205,34 @@ TEST_F(Ucp, OutOfBoundsIsAnErrorAndThePointerWorks)
     });
 }
 
+TEST_F(Ucp, WorkerWaitEndsAtAMessageFromANewPeer)
+{
+    const auto sender = [](const Wire& wire) {
+        const UcpSession session(UCS_THREAD_MODE_SINGLE, UCP_FEATURE_WAKEUP);
+        ucp_ep_h ep = session.connect(wire.receive());
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        Blob message = pattern(100, 1);
+        session.send(ep, all_of(message));
+        session.wait(wire);
+    };
+    run_pair(sender, [this](const Wire& wire) {
+        {
+            const UcpSession session(UCS_THREAD_MODE_SINGLE, UCP_FEATURE_WAKEUP);
+            wire.send(session.address());
+            ucp_tag_recv_info_t info{};
+            while (ucp_worker_progress(session.worker) != 0 ||
+                   (ucp_tag_probe_nb(session.worker, 0, 0, 0, &info) == nullptr &&
+                    ucp_worker_wait(session.worker) == UCS_OK)) {
+            }
+            Blob message(100);
+            session.receive(all_of(message));
+            EXPECT_TRUE(holds(all_of(message), 1));
+            wire.signal();
+        }
+        EXPECT_GE(counters().at("am_received_bytes"), 100);
+    });
+}
+
 TEST_F(Ucp, ContextsInOneProcessTalkFromSeveralThreadsAndEndInAnyOrder)
 {
     constexpr std::size_t size = 100 * KiB;
