@@ -8,7 +8,7 @@ namespace zipc {
 
 // memcpy, without the call for the sizes of a header or a flag. A value of 4 or 8 bytes is
 // written once and whole: a second store could undo what a polling reader wrote in between.
-[[gnu::always_inline]] inline void copy_small(std::byte* to, ConstBytes from) noexcept
+inline void copy_small(std::byte* to, ConstBytes from) noexcept
 {
     if (likely(from.size == 8)) {
         std::memcpy(to, from.data, 8);
