@@ -313,7 +313,8 @@ CUresult create_context_11040(CUcontext* handle, CUexecAffinityParam* affinities
 Region& add_region(Region::Kind kind, Extent extent, std::byte* bytes, Context* context);
 [[nodiscard]] Region* region_at(CUdeviceptr address);
 [[nodiscard]] bool is_vacant(Extent extent);
-// Aborts if queued work uses the region; `action` says what happened to it.
+// Both abort if queued work uses the memory; `action` says what happened to it.
+void check_unused(Extent extent, const char* action);
 void remove_region(const Region& region, const char* action);
 
 // sharing.cc

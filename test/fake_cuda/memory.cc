@@ -3,6 +3,8 @@
 #include "fake_cuda/driver.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 namespace zipc::fake_cuda {
 namespace {
@@ -75,12 +77,13 @@ void free_region(const Region& region)
 // An opened block answers for the allocation whose handle was opened, where there is one.
 Extent allocation_in(const Region& region, CUdeviceptr address)
 {
+    Extent nearest = region.extent;
     for (const auto& [base, opening] : region.openings) {
         if (const Extent extent{base, opening.size}; extent.contains({address, 1})) {
-            return extent;
+            nearest = extent;
         }
     }
-    return region.extent;
+    return nearest;
 }
 
 struct Attributes {
@@ -168,10 +171,11 @@ bool reserve_device_space()
     // leave this place to the program.
     constexpr std::uintptr_t preferred = 0x7e80'0000'0000;
     constexpr std::size_t size = 128 * KiB * MiB;
-    void* start = ::mmap(reinterpret_cast<void*>(preferred), size, PROT_NONE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    driver().device_space = {to_address(start), size};
-    return start != MAP_FAILED;
+    // Through libc, ThreadSanitizer would spend long on shadow for bytes that nobody can touch.
+    const long start = ::syscall(SYS_mmap, preferred, size, long{PROT_NONE},
+                                 long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE}, -1L, 0L);
+    driver().device_space = {static_cast<CUdeviceptr>(start), size};
+    return start != -1;
 }
 
 Addresses take_addresses(std::size_t size, std::size_t alignment)
@@ -233,12 +237,17 @@ bool is_vacant(Extent extent)
     return after == driver().regions.begin() || !std::prev(after)->second.extent.overlaps(extent);
 }
 
-void remove_region(const Region& region, const char* action)
+void check_unused(Extent extent, const char* action)
 {
-    const Extent extent = region.extent;
     if (any_queued([&](const Work& work) { return touches(work, extent); })) {
         breach("memory at %#llx was %s under queued work", extent.base, action);
     }
+}
+
+void remove_region(const Region& region, const char* action)
+{
+    const Extent extent = region.extent;
+    check_unused(extent, action);
     driver().regions.erase(extent.base);
 }
 

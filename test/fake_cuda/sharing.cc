@@ -2,6 +2,7 @@
 
 #include "fake_cuda/driver.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace zipc::fake_cuda {
@@ -35,6 +36,14 @@ Token read_token(const void* opaque)
 bool can_reach(CUdevice device, const Memory& memory)
 {
     return driver().settings.peer_access || driver().gpu_of(device) == memory.description().gpu;
+}
+
+// The owner may have freed an allocation and put another over it, whose handle is open too.
+bool is_partly_open(const Region& block, Extent extent)
+{
+    return std::any_of(block.openings.begin(), block.openings.end(), [&](const auto& entry) {
+        return extent.overlaps({entry.first, entry.second.size});
+    });
 }
 
 bool is_whole_granules(std::size_t size)
@@ -289,12 +298,12 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address)
         if (--opening.count > 0) {
             return CUDA_SUCCESS;
         }
-        if (any_queued([&](const Work& work) { return touches(work, {address, opening.size}); })) {
-            breach("memory at %#llx was closed under queued work", address);
-        }
+        const Extent closed{address, opening.size};
         block->openings.erase(address);
         if (block->openings.empty()) {
             remove_region(*block, "closed");
+        } else if (!is_partly_open(*block, closed)) {
+            check_unused(closed, "closed");
         }
         return CUDA_SUCCESS;
     });
