@@ -45,9 +45,12 @@ namespace {
 
 constexpr std::size_t granules = 128 * KiB;
 
+// A MemoryId is a serial number times `granules`, plus the index of its record.
 struct Header {
-    std::uint64_t last_id;
+    std::uint64_t last_serial;
     std::size_t granules_ever_used;
+    std::size_t first_free;  // No granule before it is free.
+    std::size_t charged;     // No less than what all GPUs of all machines hold together.
     Slots taken;
     std::array<Record, granules> records;
 };
@@ -124,10 +127,10 @@ std::size_t charge_for(const Description& description)
 }
 
 template <typename Visit>
-void for_each_record(Visit visit)
+void for_each_record(Visit visit, std::size_t first = 0)
 {
     Header& header = *self().header;
-    for (std::size_t index = 0; index < header.granules_ever_used;) {
+    for (std::size_t index = first; index < header.granules_ever_used;) {
         Record& record = header.records[index];
         if (record.id == MemoryId::none) {
             ++index;
@@ -142,7 +145,10 @@ void free_if_unused(Record& record)
 {
     if (record.holders.none() && !locked_by_another(static_cast<off_t>(record.id.load()))) {
         advise(bytes_of(record), granules_of(record.description) * granule, MADV_REMOVE);
+        Header& header = *self().header;
+        header.first_free = std::min(header.first_free, index_of(record));
         record.id = MemoryId::none;
+        header.charged -= charge_for(record.description);
     }
 }
 
@@ -156,26 +162,27 @@ void reap()
             living.reset(slot);
         }
     }
-    const bool any_died = living != taken;
+    if (living == taken) {
+        return;
+    }
     for_each_record([&](Record& record) {
-        if (any_died) {
-            record.holders &= living;
-            if (!living[record.creator_slot]) {
-                record.abandoned = true;
-            }
+        record.holders &= living;
+        if (!living[record.creator_slot]) {
+            record.abandoned = true;
         }
-        if (record.abandoned) {
-            free_if_unused(record);
-        }
+        free_if_unused(record);
     });
     taken = living;
 }
 
+// Nothing announces that a descriptor was closed, so this is where its memory is found to be free.
 std::size_t sum_charges(Gpu gpu)
 {
     std::size_t total = 0;
-    for_each_record([&](const Record& record) {
-        if (record.machine == self().machine && record.description.gpu == gpu) {
+    for_each_record([&](Record& record) {
+        free_if_unused(record);
+        if (record.id != MemoryId::none && record.machine == self().machine &&
+            record.description.gpu == gpu) {
             total += charge_for(record.description);
         }
     });
@@ -212,11 +219,11 @@ Header* attach_or_create()
     Header* header = attach(segment);
     ::shmctl(segment, IPC_RMID, nullptr);
     // A random start keeps handles from an earlier segment from naming memory in this one.
-    std::uint32_t start = 0;
+    std::uint16_t start = 0;
     if (header == nullptr || ::getrandom(&start, sizeof(start), 0) < 0) {
         return nullptr;
     }
-    header->last_id = records_byte + std::uint64_t{start};
+    header->last_serial = std::uint64_t{start} * KiB;
     return ::pwrite(self().file, &segment, sizeof(segment), 0) < 0 ? nullptr : header;
 }
 
@@ -230,7 +237,7 @@ bool take_slot()
             set_lock(self().file, F_OFD_SETLK, F_WRLCK, static_cast<off_t>(slot))) {
             header.taken.set(slot);
             self().slot = slot;
-            self().process = Process{++header.last_id};
+            self().process = Process{++header.last_serial};
             return true;
         }
     }
@@ -281,18 +288,28 @@ std::shared_ptr<Memory> Memory::create(const Description& description, std::size
 {
     const RecordsLock lock;
     reap();
-    const std::size_t needed = granules_of(description);
-    std::size_t first = 0;
-    for_each_record([&](const Record& record) {
-        if (index_of(record) < first + needed) {
-            first = index_of(record) + granules_of(record.description);
-        }
-    });
-    if (first + needed > granules ||
-        sum_charges(description.gpu) + charge_for(description) > limit) {
+    Header& header = *self().header;
+    const std::size_t charge = charge_for(description);
+    if (charge > limit ||
+        (header.charged > limit - charge && sum_charges(description.gpu) > limit - charge)) {
         return nullptr;
     }
-    Header& header = *self().header;
+    const std::size_t needed = granules_of(description);
+    std::size_t first = header.first_free;
+    bool skipped_a_gap = false;
+    for_each_record(
+        [&](const Record& record) {
+            if (index_of(record) < first + needed) {
+                skipped_a_gap = skipped_a_gap || index_of(record) > first;
+                first = index_of(record) + granules_of(record.description);
+            }
+        },
+        first);
+    if (first + needed > granules) {
+        return nullptr;
+    }
+    header.first_free = skipped_a_gap ? header.first_free : first;
+    header.charged += charge;
     header.granules_ever_used = std::max(header.granules_ever_used, first + needed);
     Record& record = header.records[first];
     record.machine = self().machine;
@@ -302,7 +319,7 @@ std::shared_ptr<Memory> Memory::create(const Description& description, std::size
     record.holders.reset();
     record.abandoned = false;
     record.usable = description.purpose != Purpose::pool_allocation;
-    record.id = MemoryId{++header.last_id};
+    record.id = MemoryId{++header.last_serial * granules + first};
     return std::make_shared<Memory>(record, Role::creator);
 }
 
@@ -310,14 +327,13 @@ std::shared_ptr<Memory> Memory::import(MemoryId id, Purpose purpose)
 {
     const RecordsLock lock;
     reap();
-    Record* found = nullptr;
-    for_each_record([&](Record& record) {
-        if (record.id == id && record.machine == self().machine &&
-            record.description.purpose == purpose) {
-            found = &record;
-        }
-    });
-    return found == nullptr ? nullptr : std::make_shared<Memory>(*found, Role::importer);
+    Record& record = self().header->records[static_cast<std::size_t>(id) % granules];
+    if (id == MemoryId::none || record.id != id || record.machine != self().machine ||
+        record.description.purpose != purpose) {
+        return nullptr;
+    }
+    free_if_unused(record);
+    return record.id == id ? std::make_shared<Memory>(record, Role::importer) : nullptr;
 }
 
 Memory::Memory(Record& record, Role role) : record_(record), role_(role)
