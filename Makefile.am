@@ -1,7 +1,9 @@
 ACLOCAL_AMFLAGS = -I m4
-AM_CPPFLAGS = -I$(srcdir)/src -I$(srcdir)/test -include $(builddir)/config.h $(UCX_CPPFLAGS)
+AM_CPPFLAGS = -I$(srcdir)/src -I$(srcdir)/test -include $(builddir)/config.h \
+	$(UCX_CPPFLAGS) $(CUDA_CPPFLAGS)
 AM_CXXFLAGS = $(WARNING_FLAGS) -pthread -fvisibility=hidden -fvisibility-inlines-hidden
 EXTRA_DIST = README.md docs
+EXTRA_PROGRAMS =
 CLEANFILES = stage.stamp benchmark.json
 
 include src/Makefile.am
@@ -16,4 +18,4 @@ stage.stamp: $(module_LTLIBRARIES) $(shim_PROGRAMS) $(bin_PROGRAMS)
 	@mv $@.log $@
 
 clean-local:
-	rm -rf stage
+	rm -rf stage zipc-gpu zipc-gpu.tar.gz

@@ -23,6 +23,7 @@ AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <filesystem>], [std::filesystem::pa
      AC_MSG_ERROR([a C++17 compiler is needed; install g++ 9 or later])])
 
 ZIPC_CHECK_UCX([13 22])
+ZIPC_CHECK_CUDA
 
 AC_CHECK_HEADER([gtest/gtest.h], [zipc_tests=yes],
     [zipc_tests="no (install libgtest-dev)"])
@@ -40,7 +41,8 @@ AS_ECHO(["
 zipc $PACKAGE_VERSION
   prefix      $prefix
   UCX         $UCX_RELEASE ($zipc_ucx_prefix), loaded through $zipc_loader
-  transports  zipc
+  zipc        yes
+  zipc_cuda   $zipc_cuda_summary
   compiler    $CXX $CXXFLAGS $WARNING_FLAGS
   tests       $zipc_tests
 "])

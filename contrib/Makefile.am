@@ -1,5 +1,6 @@
-EXTRA_PROGRAMS = bare-copy many-peers
-CLEANFILES += $(EXTRA_PROGRAMS)
+BENCHMARK_TOOLS = bare-copy many-peers
+EXTRA_PROGRAMS += bare-copy many-peers
+CLEANFILES += $(BENCHMARK_TOOLS)
 
 bare_copy_SOURCES = contrib/bench/bare_copy.cc
 bare_copy_LDADD = $(CORE_LIBS)
@@ -12,9 +13,25 @@ many_peers_LDFLAGS = $(UCX_LDFLAGS)
 BENCHMARK = python3 -B '$(abs_srcdir)/contrib/bench/benchmark.py' --launcher '$(STAGED_ZIPC)' \
 	--perftest '$(UCX_BINDIR)/ucx_perftest' --programs '$(abs_builddir)'
 
-.PHONY: benchmark
-benchmark: $(EXTRA_PROGRAMS) stage.stamp
+.PHONY: benchmark gpu-bundle
+benchmark: $(BENCHMARK_TOOLS) stage.stamp
 	@$(BENCHMARK) $(BENCHMARK_FLAGS)
 
+if TEST_CUDA
+EXTRA_PROGRAMS += gpu-bench
+CLEANFILES += gpu-bench
+gpu_bench_SOURCES = contrib/gpu/gpu_bench.cc
+gpu_bench_LDADD = libsessions.a $(UCP_LIBS) $(DRIVER_LIB)
+gpu_bench_LDFLAGS = $(UCX_LDFLAGS)
+EXTRA_gpu_bench_DEPENDENCIES = $(FAKE_CUDA)
+
+gpu-bundle: gpu-bench cuda-tests.test stage.stamp
+	@$(srcdir)/contrib/gpu/bundle.sh '$(UCX_BINDIR)/..' '$(CUDA_PREFIX)' '$(STAGED_ZIPC)'
+else
+gpu-bundle:
+	@echo "The bundle needs the CUDA Toolkit and a UCX with CUDA modules; see docs/gpu.md." >&2; exit 1
+endif
+
+EXTRA_DIST += contrib/gpu/bundle.sh contrib/gpu/run.sh
 EXTRA_DIST += contrib/common.sh contrib/demo.sh contrib/test.sh \
 	contrib/bench/benchmark.py contrib/bench/results.py contrib/bench/runners.py

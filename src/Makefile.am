@@ -20,6 +20,7 @@ libzipc_core_la_SOURCES = \
 	src/base/shared_instance.h \
 	src/base/thread.cc \
 	src/base/thread.h \
+	src/copy/batch.h \
 	src/copy/copier.h \
 	src/copy/cores.cc \
 	src/copy/cores.h \
@@ -57,7 +58,11 @@ libzipc_core_la_SOURCES = \
 	src/rcache/barrier.cc \
 	src/rcache/barrier.h \
 	src/rcache/cache.h \
+	src/rcache/imports.h \
 	src/uct/abi.h \
+	src/uct/backlog.h \
+	src/uct/common_config.cc \
+	src/uct/common_config.h \
 	src/uct/domain_thunks.h \
 	src/uct/endpoint_thunks.h \
 	src/uct/iface_thunks.h \
@@ -67,11 +72,11 @@ libzipc_core_la_SOURCES = \
 	src/uct/pending_queue.h \
 	src/uct/release.cc \
 	src/uct/release.h \
+	src/uct/shared_runtime.h \
 	src/uct/transport.h \
 	src/uct/waiting_list.h \
 	src/host/config.cc \
 	src/host/config.h \
-	src/host/domain.cc \
 	src/host/domain.h \
 	src/host/endpoint.cc \
 	src/host/endpoint.h \
@@ -79,8 +84,6 @@ libzipc_core_la_SOURCES = \
 	src/host/exports.h \
 	src/host/iface.cc \
 	src/host/iface.h \
-	src/host/imports.cc \
-	src/host/imports.h \
 	src/host/inbox.cc \
 	src/host/inbox.h \
 	src/host/mover.cc \
@@ -94,7 +97,57 @@ libzipc_core_la_SOURCES = \
 	src/host/remote_key.h \
 	src/host/ring.h \
 	src/host/runtime.h
-CORE_LIBS = libzipc_core.la -luct -lucs -ldl
+CORE_LIBS = libzipc_core.la -luct -lucs -lucm -ldl
+
+EXTRA_DIST += src/cuda/gather.cu src/cuda/embed.sh
+if HAVE_CUDA
+libzipc_core_la_SOURCES += \
+	src/cuda/allocation.cc \
+	src/cuda/allocation.h \
+	src/cuda/config.cc \
+	src/cuda/config.h \
+	src/cuda/context.cc \
+	src/cuda/context.h \
+	src/cuda/domain.h \
+	src/cuda/driver.cc \
+	src/cuda/driver.h \
+	src/cuda/endpoint.cc \
+	src/cuda/endpoint.h \
+	src/cuda/exports.cc \
+	src/cuda/exports.h \
+	src/cuda/gather.h \
+	src/cuda/gather_image.h \
+	src/cuda/handles.h \
+	src/cuda/iface.cc \
+	src/cuda/iface.h \
+	src/cuda/loans.cc \
+	src/cuda/loans.h \
+	src/cuda/opener.cc \
+	src/cuda/opener.h \
+	src/cuda/pointer.cc \
+	src/cuda/pointer.h \
+	src/cuda/reaper.cc \
+	src/cuda/reaper.h \
+	src/cuda/remote_key.cc \
+	src/cuda/remote_key.h \
+	src/cuda/runtime.h \
+	src/cuda/stream.cc \
+	src/cuda/stream.h \
+	src/cuda/submit.cc \
+	src/cuda/submit.h \
+	src/cuda/transfer_queue.cc \
+	src/cuda/transfer_queue.h \
+	src/cuda/window.cc \
+	src/cuda/window.h
+nodist_libzipc_core_la_SOURCES = gather_image.cc
+CLEANFILES += gather.fatbin gather_image.cc
+
+# Machine code for each family of GPUs, and PTX for those to come.
+gather.fatbin: src/cuda/gather.cu src/cuda/gather.h
+	$(AM_V_GEN)$(NVCC) -std=c++17 -fatbin -arch=all-major -I$(srcdir)/src -o $@ $(srcdir)/src/cuda/gather.cu
+gather_image.cc: gather.fatbin src/cuda/embed.sh
+	$(AM_V_GEN)sh $(srcdir)/src/cuda/embed.sh <gather.fatbin >$@.tmp && mv $@.tmp $@
+endif
 
 # UCX cannot unregister a component, so the module must never be unloaded.
 moduledir = $(libdir)/ucx

@@ -5,19 +5,29 @@ libsessions_a_SOURCES = \
 	test/support/pattern.h \
 	test/support/ranks.cc test/support/ranks.h \
 	test/support/ucp_session.cc test/support/ucp_session.h \
-	test/support/uct_session.cc test/support/uct_session.h
+	test/support/uct_session.cc test/support/uct_session.h \
+	test/support/uct_v2.h
 UCP_LIBS = -lucp -luct -lucs
+
+if HAVE_CUDA
+libsessions_a_SOURCES += test/support/gpu.cc test/support/gpu.h
+include test/fake_cuda/Makefile.am
+# Linked by its soname, so that the same program runs on a real driver.
+DRIVER_LIB = -Ltest/fake_cuda -l:libcuda.so.1
+endif
 
 if HAVE_GTEST
 check_LIBRARIES += libfixture.a
 libfixture_a_SOURCES = \
 	test/support/fixture.cc test/support/fixture.h \
-	test/support/logs.cc test/support/logs.h
+	test/support/logs.cc test/support/logs.h \
+	test/support/shell.cc test/support/shell.h
 TEST_LIBS = libfixture.a libsessions.a $(CORE_LIBS) $(UCP_LIBS) -lgtest
 
 check_PROGRAMS = unit-tests transport-tests
 unit_tests_SOURCES = \
 	test/unit/base_test.cc \
+	test/unit/batch_test.cc \
 	test/unit/copy_test.cc \
 	test/unit/host_test.cc \
 	test/unit/peer_test.cc \
@@ -38,9 +48,26 @@ transport_tests_SOURCES = \
 transport_tests_LDADD = $(TEST_LIBS)
 transport_tests_LDFLAGS = $(UCX_LDFLAGS)
 
+# The GPU tests compare with stock UCX's CUDA modules, which Debian's package lacks.
+if TEST_CUDA
+check_PROGRAMS += cuda-tests.test
+cuda_tests_test_SOURCES = \
+	test/cuda/contexts_test.cc \
+	test/cuda/faults_test.cc \
+	test/cuda/gpu_test.h \
+	test/cuda/memory_test.cc \
+	test/cuda/operations_test.cc \
+	test/cuda/stock_programs_test.cc \
+	test/fake_cuda/contract_test.cc
+cuda_tests_test_LDADD = $(TEST_LIBS) $(DRIVER_LIB)
+cuda_tests_test_LDFLAGS = $(UCX_LDFLAGS)
+EXTRA_cuda_tests_test_DEPENDENCIES = $(FAKE_CUDA)
+TEST_LOG_COMPILER = test/fake_cuda/run $(LOG_COMPILER)
+endif
+
 # The tests load the module as any program does, through the launcher.
 TESTS = $(check_PROGRAMS)
-check_DATA = stage.stamp $(EXTRA_PROGRAMS)
+check_DATA = stage.stamp $(EXTRA_PROGRAMS) $(FAKE_CUDA)
 LOG_COMPILER = "$$ZIPC" run
 AM_TESTS_ENVIRONMENT = export UCX_TLS=zipc,self UCX_NET_DEVICES=lo ZIPC='$(STAGED_ZIPC)' \
 	STAGE='$(abs_builddir)/stage' BUILD='$(abs_builddir)' SOURCE='$(abs_srcdir)' \

@@ -64,6 +64,7 @@ std::string counters_as_json()
     field("atomics", Counter::atomics);
     field("cuda_put_bytes", Counter::cuda_put_bytes);
     field("cuda_get_bytes", Counter::cuda_get_bytes);
+    field("cuda_batches", Counter::cuda_batches);
     field("cache_hits", Counter::cache_hits);
     field("cache_misses", Counter::cache_misses);
     field("cache_evictions", Counter::cache_evictions);

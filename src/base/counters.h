@@ -20,6 +20,7 @@ enum class Counter : std::size_t {
     atomics,
     cuda_put_bytes,
     cuda_get_bytes,
+    cuda_batches,
     cache_hits,
     cache_misses,
     cache_evictions,

@@ -38,6 +38,12 @@ struct Range {
     Address base{};
     std::size_t length = 0;
 
+    [[nodiscard]] constexpr Address end() const noexcept { return base + length; }
+    [[nodiscard]] constexpr bool overlaps(Range other) const noexcept
+    {
+        return base < other.end() && other.base < end();
+    }
+
     // Written so that no sum can wrap: an address below the base gives a huge offset.
     [[nodiscard]] constexpr bool contains(Range inner) const noexcept
     {

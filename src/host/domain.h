@@ -8,16 +8,17 @@ namespace zipc::host {
 class Domain : public uct::DomainBase {
 public:
     using Config = host::Config;
+    using Runtime = host::Runtime;
     using Memory = Window;
     using RemoteKey = host::RemoteKey;
 
     static constexpr const char* name = "zipc";
     static constexpr const char* title = "zipc memory domain";
     static constexpr const char* setting_prefix = "ZIPC_";
-    static constexpr uct::DomainCaps caps{
-        UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY, UCS_MEMORY_TYPE_HOST, 60e-9};
+    static constexpr uct::DomainCaps caps{UCS_BIT(UCS_MEMORY_TYPE_HOST),
+                                          UCS_BIT(UCS_MEMORY_TYPE_HOST), true};
 
-    static Result<std::unique_ptr<Domain>> open(const Config& config);
+    static bool is_available() noexcept { return true; }
 
     explicit Domain(std::shared_ptr<Runtime> runtime) noexcept : runtime_(std::move(runtime)) {}
 

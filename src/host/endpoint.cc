@@ -24,15 +24,17 @@ ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector paylo
     }
     RingWriter& writer = outbox_.writer();
     const bool is_short = length <= RingLayout::max_short;
-    if (must_queue() || !(is_short ? writer.has_room_for_short() : writer.has_room_for_long())) {
+    if (backlog_.blocks_new_work() ||
+        !(is_short ? writer.has_room_for_short() : writer.has_room_for_long())) {
         return out_of_room();
     }
     std::byte* space = is_short ? writer.short_space() : writer.long_space();
     copy_small(space, header);
-    const ucs_status_t status = payload.for_each_piece([&](Bytes piece, std::size_t offset) {
-        copy_small(space + header.size + offset, {piece.data, piece.size});
-        return UCS_OK;
-    });
+    const ucs_status_t status =
+        payload.for_each_piece([&](Bytes piece, std::size_t offset, uct_mem_h) {
+            copy_small(space + header.size + offset, {piece.data, piece.size});
+            return UCS_OK;
+        });
     publish(id, length);
     return status;
 }
@@ -40,7 +42,7 @@ ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector paylo
 ssize_t Endpoint::send(uct::AmId id, uct::Packer pack)
 {
     RingWriter& writer = outbox_.writer();
-    if (unlikely(must_queue() || !writer.has_room_for_long())) {
+    if (unlikely(backlog_.blocks_new_work() || !writer.has_room_for_long())) {
         return out_of_room();
     }
     const std::size_t length = pack(writer.long_space());
@@ -59,7 +61,7 @@ ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* /*done*/)
     if (kind == uct::FlushKind::cancel) {
         return UCS_OK;
     }
-    if (must_queue()) {
+    if (backlog_.blocks_new_work()) {
         return out_of_room();
     }
     // A receiver that closed in good order has chosen to leave the rest unread.
@@ -71,17 +73,18 @@ ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* /*done*/)
 
 void Endpoint::fence_messages() noexcept
 {
-    if (!pending_.empty() || !outbox_.writer().is_drained()) {
+    if (!backlog_.empty() || !outbox_.writer().is_drained()) {
         fence_ = outbox_.writer().messages_sent();
     }
 }
 
 bool Endpoint::pass_fence() noexcept
 {
-    if (must_queue() || !(outbox_.writer().has_handled(*fence_) || receiver_is_gone())) {
+    if (backlog_.blocks_new_work() ||
+        !(outbox_.writer().has_handled(*fence_) || receiver_is_gone())) {
         return false;
     }
-    if (pending_.empty()) {
+    if (backlog_.empty()) {
         fence_.reset();
     }
     return true;
@@ -95,54 +98,35 @@ bool Endpoint::is_ready() noexcept
                        (!fence_ || writer.has_handled(*fence_) || receiver_is_gone()));
 }
 
-ucs_status_t Endpoint::queue(uct_pending_req_t& request) noexcept
+void Endpoint::check_peer() noexcept
 {
-    if (pending_.empty() && is_ready()) {
-        return UCS_ERR_BUSY;
+    if (!failed_ && receiver_is_gone()) {
+        failure_due_ = true;
+        backlog_.ask_for_progress();
     }
-    pending_.push_back(request);
-    ticket_.join();
-    return UCS_OK;
-}
-
-uct_pending_req_t* Endpoint::take_queued() noexcept
-{
-    return pending_.empty() ? nullptr : &pending_.pop_front();
 }
 
 unsigned Endpoint::resume()
 {
-    if (!failed_ && !outbox_.writer().has_room_for_long() && receiver_is_gone()) {
+    if (!outbox_.writer().has_room_for_long()) {
+        check_peer();
+    }
+    if (std::exchange(failure_due_, false)) {
         failed_ = true;
-        call_error_handler(report_lost_messages());
+        call_error_handler(outbox_.writer().is_drained() ? UCS_ERR_CONNECTION_RESET
+                                                         : report_lost_messages());
         return 1;
     }
-    const auto& waiting = iface_.waiting();
-    unsigned completed = 0;
-    for (unsigned turn = 0; turn < RingLayout::slot_count && !pending_.empty() && is_ready();
-         ++turn) {
-        uct_pending_req_t& request = pending_.pop_front();
-        resuming_ = true;
-        const ucs_status_t status = request.func(&request);
-        if (!waiting.visited_survives()) {
-            return completed + 1;
-        }
-        resuming_ = false;
+    const auto extend_fence = [this] {
         if (fence_) {
             fence_ = outbox_.writer().messages_sent();  // It may have been queued before the fence.
         }
-        if (status != UCS_OK) {
-            pending_.push_front(request);
-        }
-        if (UCS_STATUS_IS_ERR(status)) {
-            break;
-        }
-        ++completed;
+    };
+    const std::optional<unsigned> turns = backlog_.run([this] { return is_ready(); }, extend_fence);
+    if (turns && backlog_.empty() && !failure_due_) {
+        backlog_.rest();
     }
-    if (pending_.empty()) {
-        ticket_.leave();
-    }
-    return completed;
+    return turns.value_or(1);
 }
 
 // UCP 1.13 aborts on most errors from a send, so the loss of the receiver is first told to the
@@ -152,9 +136,7 @@ ucs_status_t Endpoint::out_of_room() noexcept
     if (failed_) {
         return UCS_ERR_CONNECTION_RESET;
     }
-    if (receiver_is_gone()) {
-        ticket_.join();
-    }
+    check_peer();
     return UCS_ERR_NO_RESOURCE;
 }
 

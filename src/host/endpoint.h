@@ -2,8 +2,8 @@
 
 #include "host/iface.h"
 #include "host/outbox.h"
+#include "uct/backlog.h"
 #include "uct/endpoint_thunks.h"
-#include "uct/pending_queue.h"
 
 namespace zipc::host {
 
@@ -14,10 +14,6 @@ public:
     using Target = host::Target;
 
     static Result<std::unique_ptr<Endpoint>> connect(Iface& iface, const IfaceAddress& peer);
-
-    ~Endpoint() { iface_.endpoints().erase(this); }
-
-    [[nodiscard]] ProcessId peer() const noexcept { return peer_address().process; }
 
     ucs_status_t put(ConstBytes local, Target target)
     {
@@ -54,7 +50,7 @@ public:
         if (unlikely(raw(id) >= UCT_AM_ID_MAX || length > RingLayout::max_short)) {
             return refuse_message(id, length, RingLayout::max_short);
         }
-        if (unlikely(must_queue() || !outbox_.writer().has_room_for_short())) {
+        if (unlikely(backlog_.blocks_new_work() || !outbox_.writer().has_room_for_short())) {
             return out_of_room();
         }
         std::byte* space = outbox_.writer().short_space();
@@ -77,9 +73,14 @@ public:
     // atomics that it emulates as messages.
     void fence_messages() noexcept;
 
-    // Gives UCS_ERR_BUSY if the request could go ahead at once.
-    ucs_status_t queue(uct_pending_req_t& request) noexcept;
-    uct_pending_req_t* take_queued() noexcept;
+    ucs_status_t queue(uct_pending_req_t& request) noexcept
+    {
+        return backlog_.add(request, is_ready());
+    }
+    uct_pending_req_t* take_queued() noexcept { return backlog_.take(); }
+
+    // Has progress run the error handler if the receiver has gone.
+    void check_peer() noexcept;
 
     // Runs queued requests while there is room, or reports that there never will be.
     unsigned resume();
@@ -90,9 +91,8 @@ private:
           iface_(iface),
           outbox_(std::move(outbox)),
           owner_(std::move(owner)),
-          ticket_(iface.waiting(), *this)
+          backlog_(iface.waiting(), *this)
     {
-        iface.endpoints().insert(this);
     }
 
     template <typename Direction>
@@ -104,9 +104,6 @@ private:
         }
         return iface_.mover().move_pieces<Direction>(peer(), local, target);
     }
-
-    // A new message must not overtake queued ones.
-    [[nodiscard]] bool must_queue() const noexcept { return !pending_.empty() && !resuming_; }
 
     [[nodiscard]] bool held_by_fence() noexcept
     {
@@ -131,13 +128,12 @@ private:
 
     Iface& iface_;
     Outbox outbox_;
-    uct::PendingQueue pending_;
     std::optional<std::uint32_t> fence_;  // How many messages must have been handled.
-    bool resuming_ = false;
+    bool failure_due_ = false;
     bool failed_ = false;  // The error handler has run.
     bool loss_reported_ = false;
     const std::shared_ptr<Owner> owner_;
-    uct::WaitingList<Endpoint>::Ticket ticket_;
+    uct::Backlog<Endpoint> backlog_;
 };
 
 }  // namespace zipc::host

@@ -15,12 +15,6 @@ bool leaves_descriptors_for_the_application(const Descriptor& newest)
     return static_cast<rlim_t>(newest.get()) < limit.rlim_cur / 2;
 }
 
-Error full_table(const WindowTable& table)
-{
-    return failure(UCS_ERR_EXCEEDS_LIMIT, "all %zu windows are in use; deregister some",
-                   table.capacity());
-}
-
 }  // namespace
 
 Window::~Window()
@@ -28,9 +22,11 @@ Window::~Window()
     exports_.withdraw(*this);
 }
 
-Key Window::key()
+Key Window::key(std::optional<Range> wanted)
 {
-    return exports_.key_of(*this);
+    Key key = exports_.key_of(*this);
+    key.range = narrowed(key.range, wanted);
+    return key;
 }
 
 Exports::Exports(Node& node)
@@ -78,7 +74,7 @@ Result<std::unique_ptr<Window>> Exports::allocate_shared(std::size_t length)
     auto window = std::make_unique<Window>(*this, range);
     window->listing_ = node_.table().list_self_backed(range);
     if (!window->listing_) {
-        return full_table(node_.table());
+        return node_.table().full();
     }
     window->memory_ = std::move(*memory);
     const std::lock_guard lock(mutex_);
@@ -100,7 +96,7 @@ Key Exports::key_of(Window& window)
     }
     if (!window.listing_ && !warned_of_full_table_.exchange(true)) {
         log(UCS_LOG_LEVEL_WARN,
-            "peers cannot reach new memory directly: " + full_table(node_.table()).text);
+            "peers cannot reach new memory directly: " + node_.table().full().text);
     }
     return {MemoryKind::host, node_.id(), window.listing_ ? window.listing_->name() : WindowName{},
             window.range_};
@@ -140,8 +136,7 @@ Outcome Exports::lend(const MemoryRequest& request, Server::Call& call)
     const std::lock_guard lock(mutex_);
     Window* allocation = allocation_holding({request.inside, 0});
     if (allocation == nullptr || allocation->listing_->name().id != request.allocation) {
-        return failure(UCS_ERR_INVALID_PARAM,
-                       "the key is stale, for its memory has been freed; exchange a new key");
+        return freed_memory();
     }
     allocation->lent_ = true;
     call.subscribe_to_notices();

@@ -31,7 +31,7 @@ public:
     ~Window();
 
     // Most registrations never leave the process, so a window is listed only now.
-    [[nodiscard]] Key key();
+    [[nodiscard]] Key key(std::optional<Range> wanted);
 
     // Empty unless zipc allocated it.
     [[nodiscard]] Bytes allocated() const noexcept

@@ -16,11 +16,11 @@ Result<std::unique_ptr<Iface>> Iface::open(Domain& domain)
 }
 
 Iface::Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox)
-    : runtime_(std::move(runtime)),
-      id_(node().new_iface_id()),
+    : IfaceBase(*runtime->node),
+      runtime_(std::move(runtime)),
       inbox_(std::move(inbox)),
       mover_(*runtime_),
-      listed_(runtime_->post_office.add(id_, *inbox_))
+      listed_(runtime_->post_office.add(address().iface, *inbox_))
 {
 }
 
@@ -35,23 +35,13 @@ void Iface::bind_operations(uct_iface_ops_t& ops) noexcept
 
 void Iface::fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept
 {
-    constexpr std::size_t max_iov = 16;  // Any number works, but UCP makes arrays of this size.
-    cap.flags = UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY |
-                UCT_IFACE_FLAG_GET_SHORT | UCT_IFACE_FLAG_GET_BCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
-                UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
-                UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_CONNECT_TO_IFACE;
-    const auto fill = [](auto& limits, std::size_t max_short, std::size_t max_bcopy,
-                         std::size_t max_zcopy) {
-        limits.max_short = max_short;
-        limits.max_bcopy = max_bcopy;
-        limits.max_zcopy = max_zcopy;
-        limits.max_iov = max_iov;
-        limits.opt_zcopy_align = 1;
-        limits.align_mtu = 1;
-    };
-    fill(cap.put, UINT_MAX, Mover::max_buffered, SIZE_MAX);
-    fill(cap.get, UINT_MAX, Mover::max_buffered, SIZE_MAX);
-    fill(cap.am, RingLayout::max_short, RingLayout::max_long, RingLayout::max_long);
+    cap.flags |= UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY |
+                 UCT_IFACE_FLAG_GET_SHORT | UCT_IFACE_FLAG_GET_BCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
+                 UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
+                 UCT_IFACE_FLAG_CB_SYNC;
+    uct::fill_limits(cap.put, UINT_MAX, Mover::max_buffered, SIZE_MAX);
+    uct::fill_limits(cap.get, UINT_MAX, Mover::max_buffered, SIZE_MAX);
+    uct::fill_limits(cap.am, RingLayout::max_short, RingLayout::max_long, RingLayout::max_long);
     cap.am.max_hdr = RingLayout::max_long;
 }
 
@@ -79,36 +69,16 @@ uct::Estimate Iface::estimate(abi::Operation operation) noexcept
     }
 }
 
-Outcome Iface::reach(ProcessId peer) const
-{
-    const auto owner = node().owner(peer);
-    // UCP asks again when a departed peer's wireup message arrives, and 1.13 aborts if the answer
-    // has changed.
-    const auto leads_there = [peer](const Endpoint* endpoint) { return endpoint->peer() == peer; };
-    if (owner || std::any_of(endpoints_.begin(), endpoints_.end(), leads_there)) {
-        return Done{};
-    }
-    return owner.error();
-}
-
 ucs_status_t Iface::fence() noexcept
 {
-    for (Endpoint* endpoint : endpoints_) {
-        endpoint->fence_messages();
+    for (uct::EndpointBase* endpoint : endpoints()) {
+        static_cast<Endpoint*>(endpoint)->fence_messages();
     }
     return flush(nullptr);
 }
 
 [[gnu::flatten]] unsigned Iface::progress()
 {
-    // A handler that calls progress must not be given the next message over the one it holds.
-    if (unlikely(in_progress_)) {
-        return 0;
-    }
-    in_progress_ = true;
-    const auto clear = [](bool* flag) { *flag = false; };
-    const std::unique_ptr<bool, decltype(clear)> cleared_on_return(&in_progress_, clear);
-
     const unsigned messages = inbox_->poll([this](uct::AmId id, Bytes message) {
         counters_.add(Counter::am_received_bytes, message.size);
         deliver(id, message);

@@ -4,8 +4,6 @@
 #include "host/mover.h"
 #include "uct/waiting_list.h"
 
-#include <unordered_set>
-
 namespace zipc::host {
 
 class Endpoint;
@@ -19,16 +17,13 @@ public:
     static constexpr const char* device_name = "memory";
     static constexpr const char* title = "zipc transport";
 
+    static constexpr std::size_t max_scattered_pieces = 0;
+
     static Result<std::unique_ptr<Iface>> open(Domain& domain);
     static void bind_operations(uct_iface_ops_t& ops) noexcept;
     static void fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept;
     static uct::Estimate estimate(abi::Operation operation) noexcept;
 
-    [[nodiscard]] IfaceAddress address() const noexcept
-    {
-        return {WireVersion::current, node().id(), id_};
-    }
-    Outcome reach(ProcessId peer) const;
     unsigned progress();
 
     // Nothing announces room in a peer's ring, so a worker with sends held up may not sleep.
@@ -44,11 +39,8 @@ public:
         return UCS_OK;
     }
 
-    [[nodiscard]] Node& node() const noexcept { return *runtime_->node; }
     [[nodiscard]] Mover& mover() noexcept { return mover_; }
     [[nodiscard]] Counters& counters() noexcept { return counters_; }
-
-    [[nodiscard]] std::unordered_set<Endpoint*>& endpoints() noexcept { return endpoints_; }
 
     // Endpoints for which progress has something to do.
     [[nodiscard]] uct::WaitingList<Endpoint>& waiting() noexcept { return waiting_; }
@@ -57,11 +49,8 @@ private:
     Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox);
 
     const std::shared_ptr<Runtime> runtime_;
-    const IfaceId id_;
     const std::unique_ptr<Inbox> inbox_;
-    bool in_progress_ = false;
     uct::WaitingList<Endpoint> waiting_;
-    std::unordered_set<Endpoint*> endpoints_;
     Counters counters_;
     Mover mover_;
     Subscription listed_;

@@ -33,7 +33,7 @@ ucs_status_t Mover::move_in_general(ProcessId peer, typename Direction::Local lo
 
     // The owner may be stopped. That is not worth a long wait if the kernel path can serve.
     const Link::Timeout timeout = runtime_.node->timeout();
-    const auto lease = runtime_.imports.map(window, owner.memory() ? timeout / 10 : timeout);
+    const auto lease = runtime_.map(window, owner.memory() ? timeout / 10 : timeout);
     if (lease) {
         lease->remember_in(target.key->hint());
         return through_mapping<Direction>(**lease, local, target.address);
@@ -44,7 +44,7 @@ ucs_status_t Mover::move_in_general(ProcessId peer, typename Direction::Local lo
     if (!owner.memory()) {
         return refuse(lease.error());
     }
-    if (lease.error().status != UCS_ERR_TIMED_OUT && owner.take_turn_to_warn()) {
+    if (lease.error().status != UCS_ERR_TIMED_OUT && owner.take_turn_to_warn(MemoryKind::host)) {
         log(UCS_LOG_LEVEL_WARN, "taking the slower kernel path: " + lease.error().text);
     }
     return through_kernel<Direction>(owner, local, target.address);
@@ -100,7 +100,7 @@ ucs_status_t Mover::move_pieces(ProcessId peer, uct::IoVector pieces, Target tar
     if (const ucs_status_t status = check(peer, target, pieces.length()); status != UCS_OK) {
         return status;
     }
-    return pieces.for_each_piece([&](Bytes piece, std::size_t offset) {
+    return pieces.for_each_piece([&](Bytes piece, std::size_t offset, uct_mem_h) {
         return move<Direction>(peer, {piece.data, piece.size},
                                {target.address + offset, target.key});
     });
@@ -149,9 +149,7 @@ ucs_status_t Mover::check(ProcessId peer, Target target, std::size_t length)
         return UCS_OK;
     }
     if (target.key == nullptr) {
-        return refuse(failure(UCS_ERR_INVALID_PARAM,
-                              "a transfer of %zu bytes has no remote key; unpack the peer's key",
-                              length));
+        return refuse(missing_key(length));
     }
     const Range access{target.address, length};
     const RemoteWindow& window = target.key->window();

@@ -17,8 +17,8 @@ Result<PeerMapping> PeerMapping::open(const RemoteWindow& window, Link::Timeout 
     if (!mapping) {
         return mapping.error();
     }
-    return PeerMapping(std::move(*mapping), range.base, window.owner(),
-                       {SlotIndex{static_cast<std::uint32_t>(slot)}, allocation});
+    return PeerMapping({window, range, SlotIndex{static_cast<std::uint32_t>(slot)}},
+                       std::move(*mapping));
 }
 
 void PeerMapping::populate_chunks(std::size_t first, std::size_t end) noexcept

@@ -1,7 +1,6 @@
 #include "host/remote_key.h"
 
 #include "base/log.h"
-#include "base/shared_instance.h"
 
 namespace zipc::host {
 namespace {
@@ -18,32 +17,19 @@ bool has_path(const RemoteWindow& window)
 
 Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key)
 {
-    if (key.kind != MemoryKind::host) {
-        return failure(UCS_ERR_INVALID_PARAM,
-                       "a remote key is not for host memory; unpack it with its own component");
+    auto opened = uct::OpenedKey<Runtime>::open(key, MemoryKind::host);
+    if (!opened) {
+        return opened.error();
     }
-    if (key.window.id == WindowId::none) {
-        return quiet_failure(UCS_ERR_UNREACHABLE);  // Its owner has said why.
-    }
-    auto runtime = SharedInstance<Runtime>::get_or([]() -> Result<std::shared_ptr<Runtime>> {
-        return failure(UCS_ERR_UNREACHABLE,
-                       "a remote key was unpacked with no zipc memory domain; open one first");
-    });
-    if (!runtime) {
-        return runtime.error();
-    }
-    auto window = RemoteWindow::open(*(*runtime)->node, key);
-    if (!window) {
-        return window.error();
-    }
-    if (!has_path(*window)) {
-        if (window->owner()->take_turn_to_warn()) {
+    if (!has_path(opened->window)) {
+        Owner& owner = *opened->window.owner();
+        if (owner.take_turn_to_warn(MemoryKind::host)) {
             log(UCS_LOG_LEVEL_WARN, "a peer's private memory is reached only by messages: " +
-                                        window->owner()->memory().error().text);
+                                        owner.memory().error().text);
         }
         return quiet_failure(UCS_ERR_UNREACHABLE);
     }
-    return std::make_unique<RemoteKey>(std::move(*runtime), std::move(*window));
+    return std::make_unique<RemoteKey>(std::move(*opened));
 }
 
 Result<std::byte*> RemoteKey::pointer_to(Address remote)
@@ -57,7 +43,7 @@ Result<std::byte*> RemoteKey::pointer_to(Address remote)
     }
     const std::lock_guard lock(pinning_);
     if (!pinned_) {
-        auto lease = runtime_->imports.map(window_, runtime_->node->timeout());
+        auto lease = runtime_->map(window_, runtime_->node->timeout());
         if (!lease) {
             return lease.error();
         }

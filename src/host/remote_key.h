@@ -1,6 +1,7 @@
 #pragma once
 
 #include "host/runtime.h"
+#include "uct/shared_runtime.h"
 
 namespace zipc::host {
 
@@ -10,8 +11,8 @@ public:
     // UCS_ERR_UNREACHABLE makes UCP carry the window's traffic in active messages instead.
     static Result<std::unique_ptr<RemoteKey>> open(const Key& key);
 
-    RemoteKey(std::shared_ptr<Runtime> runtime, RemoteWindow window) noexcept
-        : runtime_(std::move(runtime)), window_(std::move(window))
+    explicit RemoteKey(uct::OpenedKey<Runtime> opened) noexcept
+        : runtime_(std::move(opened.runtime)), window_(std::move(opened.window))
     {
     }
 

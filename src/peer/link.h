@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/log.h"
 #include "peer/event_loop.h"
 #include "peer/message.h"
 #include "peer/socket.h"
@@ -11,7 +12,7 @@ namespace zipc {
 template <typename Reply>
 struct Answer {
     Reply reply;
-    std::vector<Descriptor> files;  // Exactly Reply::file_count of them.
+    std::vector<Descriptor> files;  // Exactly reply.file_count of them.
 };
 
 // A connection to another process's Server. Our own service thread reads it, so that notices and
@@ -35,10 +36,20 @@ public:
             return message.error();
         }
         const std::optional<Reply> reply = message->template body_as<Reply>();
-        if (!reply || message->files.size() != Reply::file_count) {
+        if (!reply || message->files.size() != std::size_t{reply->file_count}) {
             return failure(UCS_ERR_INVALID_PARAM, "pid %d sent a malformed reply", pid_);
         }
         return Answer<Reply>{*reply, std::move(message->files)};
+    }
+
+    // Sends a request that gets no reply. It is lost if the peer has gone or its socket is full.
+    template <typename Request>
+    void post(const Request& request) const noexcept
+    {
+        guarded([&] {
+            static_cast<void>(
+                send_message(socket_, {WireVersion::current, Request::topic}, bytes_of(request)));
+        });
     }
 
     // 0 if the peer is in a PID namespace that this process cannot see.

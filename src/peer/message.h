@@ -19,7 +19,14 @@ enum class WireVersion : std::uint8_t { current = 1 };
 Error version_mismatch(const char* what, WireVersion theirs);
 
 // What a request asks for. The layer that serves a topic defines its request and its reply.
-enum class Topic : std::uint8_t { notice, window_table, host_memory, message_ring };
+enum class Topic : std::uint8_t {
+    notice,
+    window_table,
+    host_memory,
+    message_ring,
+    gpu_memory,
+    gpu_loan_return
+};
 
 struct MessageHeader {
     WireVersion version = WireVersion::current;
@@ -30,8 +37,8 @@ struct MessageHeader {
 static_assert(sizeof(MessageHeader) == 8);
 
 struct Message {
-    static constexpr std::size_t max_body = 1 * KiB;
-    static constexpr std::size_t max_files = 4;
+    static constexpr std::size_t max_body = 4 * KiB;
+    static constexpr std::size_t max_files = 32;
 
     MessageHeader header;
     std::vector<std::byte> body;

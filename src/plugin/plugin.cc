@@ -3,6 +3,10 @@
 #include "uct/release.h"
 #include "uct/transport.h"
 
+#if ZIPC_HAVE_CUDA
+#include "cuda/endpoint.h"
+#endif
+
 namespace zipc {
 namespace {
 
@@ -15,6 +19,9 @@ namespace {
             return;
         }
         uct::register_transport<host::Iface>();
+#if ZIPC_HAVE_CUDA
+        uct::register_transport<cuda::Iface>();
+#endif
     });
 }
 

@@ -176,6 +176,13 @@ public:
         close_unused();
     }
 
+    // Whether some region has left the cache, and stays open only for its users.
+    [[nodiscard]] bool has_lingering_regions() const
+    {
+        const std::lock_guard lock(mutex_);
+        return !retired_.empty();
+    }
+
     [[nodiscard]] std::vector<Key> keys_oldest_first() const
     {
         const std::lock_guard lock(mutex_);

@@ -72,6 +72,16 @@ using MdAttr = uct_md_attr_t;
 using RegOptions = unsigned;
 #endif
 
+#if ZIPC_SINCE(15)
+constexpr std::uint64_t invalidation_flags = UCT_MD_FLAG_INVALIDATE | UCS_BIT(11) | UCS_BIT(12);
+#else
+constexpr std::uint64_t invalidation_flags = UCT_MD_FLAG_INVALIDATE;
+#endif
+
+// Keeps a GPU domain out of the endpoints with which UCP copies to and from host memory. Earlier
+// releases give this flag another meaning, and pass over a transport with no short put anyway.
+constexpr std::uint64_t not_for_staging_flags = ZIPC_SINCE(21) ? UCT_MD_FLAG_RKEY_PTR : 0;
+
 struct DeregParams {
     enum Field : std::uint64_t { has_memh = 1U << 0U, has_flags = 1U << 1U, has_comp = 1U << 2U };
     static constexpr unsigned invalidate = 1U << 0U;
@@ -235,7 +245,14 @@ struct ReachableParams {
     std::size_t info_string_length;
 };
 
-struct IfaceAttrV2;
+struct IfaceAttrV2 {
+    enum Field : std::uint64_t { has_max_sgl_count = 1U << 0U, has_flags = 1U << 1U };
+    static constexpr std::uint64_t put_sgl_zcopy = 1U << 0U;
+
+    std::uint64_t field_mask;
+    std::size_t max_put_sgl_zcopy_count;
+    std::uint64_t flags;
+};
 
 struct InternalOps {
 #if ZIPC_SINCE(22)
@@ -258,7 +275,11 @@ struct InternalOps {
     UnusedSlot ep_get_device_ep;
 #endif
 #if ZIPC_SINCE(22)
-    UnusedSlot ep_put_sgl_zcopy;
+    ucs_status_t (*ep_put_sgl_zcopy)(uct_ep_h, void* const* buffers, const std::size_t* lengths,
+                                     const uct_mem_h*, const std::uint64_t* remotes,
+                                     const uct_rkey_t*, const std::size_t* counts,
+                                     const std::size_t* strides, std::size_t count,
+                                     uct_completion_t*);
 #endif
 };
 

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "uct/objects.h"
-#include "window/key.h"
+#include "uct/shared_runtime.h"
 
 namespace zipc::uct {
 
@@ -22,6 +22,7 @@ class DomainThunks {
 public:
     static void bind(abi::Component& component) noexcept
     {
+        component.query_md_resources = query_resources;
         component.md_open = open;
         component.rkey_unpack = rkey_unpack;
         component.rkey_ptr = rkey_ptr;
@@ -43,7 +44,11 @@ private:
         abi::MdOps ops{};
         ops.close = close;
         ops.query = query;
-        ops.mem_alloc = mem_alloc;
+        if constexpr (Domain::caps.allocates) {
+            ops.mem_alloc = mem_alloc;
+        } else {
+            ops.mem_alloc = [](auto...) { return UCS_ERR_UNSUPPORTED; };
+        }
         ops.mem_free = mem_free;
         ops.mem_reg = mem_reg;
         ops.mem_dereg = mem_dereg;
@@ -61,16 +66,35 @@ private:
         return ops;
     }
 
+    // With nothing to offer there are no domains: an error here would fail all of UCX.
+    static ucs_status_t query_resources(abi::Component* component,
+                                        uct_md_resource_desc_t** resources,
+                                        unsigned* count) noexcept
+    {
+        bool available = false;
+        guarded([&] { available = Domain::is_available(); });
+        if (available) {
+            return abi::uct_md_query_single_md_resource(component, resources, count);
+        }
+        *resources = nullptr;
+        *count = 0;
+        return UCS_OK;
+    }
+
     static ucs_status_t open(abi::Component* component, const char* /*name*/, const void* config,
                              abi::Md** md) noexcept
     {
         return guarded([&] {
             static constexpr abi::MdOps ops = make_ops();
-            auto opened = Domain::open(*static_cast<const typename Domain::Config*>(config));
-            if (!opened) {
-                return report(opened.error());
+            if (!Domain::is_available()) {
+                return UCS_ERR_NO_DEVICE;
             }
-            *md = opened->release();
+            auto runtime = open_runtime<typename Domain::Runtime>(
+                *static_cast<const typename Domain::Config*>(config));
+            if (!runtime) {
+                return report(runtime.error());
+            }
+            *md = std::make_unique<Domain>(std::move(*runtime)).release();
             **md = {&ops, component};
             return UCS_OK;
         });
@@ -96,7 +120,7 @@ private:
 #endif
                                   unsigned flags, const char* /*name*/, uct_mem_h* memh) noexcept
     {
-        if (type != Domain::caps.memory_type || (flags & UCT_MD_MEM_FLAG_FIXED) != 0) {
+        if (UCS_BIT(type) != Domain::caps.served_types || (flags & UCT_MD_MEM_FLAG_FIXED) != 0) {
             return UCS_ERR_UNSUPPORTED;
         }
         return guarded([&] {
@@ -136,11 +160,12 @@ private:
         if ((params->field_mask & Params::has_memh) == 0) {
             return UCS_ERR_INVALID_PARAM;
         }
-        if ((params->field_mask & Params::has_flags) != 0 &&
-            (params->flags & Params::invalidate) != 0) {
-            return UCS_ERR_UNSUPPORTED;
+        mem_free(md, params->memh);
+        constexpr std::uint64_t both = Params::has_flags | Params::has_comp;
+        if ((params->field_mask & both) == both && (params->flags & Params::invalidate) != 0) {
+            complete(*params->comp, UCS_OK);
         }
-        return mem_free(md, params->memh);
+        return UCS_OK;
     }
 
     static ucs_status_t mkey_pack(abi::Md* /*md*/, uct_mem_h memh,
@@ -160,9 +185,7 @@ private:
                 return report(failure(UCS_ERR_INVALID_PARAM,
                                       "a key was asked for no memory; register the memory first"));
             }
-            Key key = static_cast<Memory*>(memh)->key();
-            key.range = narrowed(key.range, wanted);
-            *static_cast<PackedKey*>(buffer) = pack_key(key);
+            *static_cast<PackedKey*>(buffer) = pack_key(static_cast<Memory*>(memh)->key(wanted));
             return UCS_OK;
         });
     }

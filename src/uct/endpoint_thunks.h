@@ -19,6 +19,7 @@ public:
         ops.ep_pending_purge = pending_purge;
         ops.ep_flush = flush;
         ops.ep_fence = fence;
+        ops.ep_check = check;
     }
 
     static void bind_zero_copy(uct_iface_ops_t& ops) noexcept
@@ -41,6 +42,33 @@ public:
         ops.ep_am_short_iov = am_short_iov;
         ops.ep_am_bcopy = am_bcopy;
         ops.ep_am_zcopy = am_zcopy;
+    }
+
+    // Each element repeats on both sides with the same stride.
+    static ucs_status_t put_sgl_zcopy(uct_ep_h ep, void* const* buffers, const std::size_t* lengths,
+                                      const uct_mem_h* memhs, const std::uint64_t* remotes,
+                                      const uct_rkey_t* rkeys, const std::size_t* counts,
+                                      const std::size_t* strides, std::size_t count,
+                                      uct_completion_t* done) noexcept
+    {
+        const auto for_each_piece = [&](const auto& visit) {
+            for (std::size_t index = 0; index < count; ++index) {
+                const std::size_t repeats = counts == nullptr ? 1 : counts[index];
+                const std::size_t stride = strides == nullptr ? lengths[index] : strides[index];
+                for (std::size_t block = 0; block < repeats && lengths[index] != 0; ++block) {
+                    const Bytes local{static_cast<std::byte*>(buffers[index]) + block * stride,
+                                      lengths[index]};
+                    const ucs_status_t status =
+                        visit(local, memhs == nullptr ? nullptr : memhs[index],
+                              target(remotes[index] + block * stride, rkeys[index]));
+                    if (status != UCS_OK) {
+                        return status;
+                    }
+                }
+            }
+            return UCS_OK;
+        };
+        return guarded([&] { return self(ep).put_scattered(for_each_piece, done); });
     }
 
 private:
@@ -82,6 +110,12 @@ private:
         const bool cancel = (flags & UCT_FLUSH_FLAG_CANCEL) != 0;
         return guarded(
             [&] { return self(ep).flush(cancel ? FlushKind::cancel : FlushKind::complete, done); });
+    }
+
+    static ucs_status_t check(uct_ep_h ep, unsigned /*flags*/, uct_completion_t* /*done*/) noexcept
+    {
+        self(ep).check_peer();
+        return UCS_OK;
     }
 
     static ucs_status_t fence(uct_ep_h ep, unsigned /*flags*/) noexcept
@@ -145,8 +179,11 @@ private:
     }
 
     static ssize_t am_bcopy(uct_ep_h ep, std::uint8_t id, uct_pack_callback_t pack, void* argument,
-                            unsigned /*flags*/) noexcept
+                            unsigned flags) noexcept
     {
+        if (unlikely((flags & UCT_SEND_FLAG_PEER_CHECK) != 0)) {
+            self(ep).check_peer();
+        }
         return guarded([&] { return self(ep).send(AmId{id}, Packer{pack, argument}); });
     }
 

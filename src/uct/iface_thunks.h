@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/log.h"
-#include "uct/objects.h"
+#include "uct/endpoint_thunks.h"
 
 #include <cstdio>
 
@@ -84,8 +84,12 @@ private:
         ops.ep_get_device_ep = abi::unsupported;
 #endif
 #if ZIPC_SINCE(22)
-        ops.iface_query_v2 = abi::uct_iface_base_query_v2;
-        ops.ep_put_sgl_zcopy = abi::unsupported;
+        ops.iface_query_v2 = query_v2;
+        if constexpr (Iface::max_scattered_pieces != 0) {
+            ops.ep_put_sgl_zcopy = EndpointThunks<Endpoint>::put_sgl_zcopy;
+        } else {
+            ops.ep_put_sgl_zcopy = [](auto...) { return UCS_ERR_UNSUPPORTED; };
+        }
 #endif
         return ops;
     }
@@ -108,9 +112,26 @@ private:
         attributes->iface_addr_len = sizeof(IfaceAddress);
         attributes->cap.event_flags =
             UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
+        attributes->cap.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PENDING |
+                                UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | UCT_IFACE_FLAG_EP_CHECK;
         Iface::fill_capabilities(attributes->cap);
         return UCS_OK;
     }
+
+#if ZIPC_SINCE(22)
+    static ucs_status_t query_v2(uct_iface_h handle, abi::IfaceAttrV2* attributes) noexcept
+    {
+        const ucs_status_t status = abi::uct_iface_base_query_v2(handle, attributes);
+        if ((attributes->field_mask & abi::IfaceAttrV2::has_max_sgl_count) != 0) {
+            attributes->max_put_sgl_zcopy_count = Iface::max_scattered_pieces;
+        }
+        if ((attributes->field_mask & abi::IfaceAttrV2::has_flags) != 0) {
+            attributes->flags =
+                Iface::max_scattered_pieces != 0 ? abi::IfaceAttrV2::put_sgl_zcopy : 0;
+        }
+        return status;
+    }
+#endif
 
     static ucs_status_t estimate_perf(uct_iface_h /*handle*/, abi::PerfAttr* attributes) noexcept
     {
@@ -232,8 +253,11 @@ private:
     static unsigned progress(uct_iface_h handle) noexcept
     {
         unsigned events = 0;
-        if (likely(!self(handle).inherited())) {
-            guarded([&] { events = self(handle).progress(); });
+        Iface& iface = self(handle);
+        if (likely(!iface.inherited() && !iface.in_progress)) {
+            iface.in_progress = true;
+            guarded([&] { events = iface.progress(); });
+            iface.in_progress = false;
         }
         return events;
     }

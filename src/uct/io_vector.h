@@ -35,8 +35,8 @@ public:
         return total;
     }
 
-    // Calls visit(piece, offset) for each piece that is not empty, until one call fails. A stride
-    // of zero means no gaps, as in UCX's own transports.
+    // Calls visit(piece, offset, handle) for each piece that is not empty, until one call fails. A
+    // stride of zero means no gaps, as in UCX's own transports.
     template <typename Visit>
     [[nodiscard]] ucs_status_t for_each_piece(const Visit& visit) const
     {
@@ -46,7 +46,8 @@ public:
             for (unsigned index = 0; index < entry.count && entry.length != 0; ++index) {
                 const Bytes piece{static_cast<std::byte*>(entry.buffer) + index * stride,
                                   entry.length};
-                if (const ucs_status_t status = visit(piece, offset); status != UCS_OK) {
+                if (const ucs_status_t status = visit(piece, offset, entry.memh);
+                    status != UCS_OK) {
                     return status;
                 }
                 offset += piece.size;

@@ -39,18 +39,36 @@ IfaceBase::~IfaceBase()
     }
 }
 
-ucs_status_t EndpointBase::join_ucx(IfaceBase& parent) noexcept
+Outcome IfaceBase::reach(ProcessId peer) const
+{
+    const auto owner = node_.owner(peer);
+    // UCP asks again when a departed peer's wireup message arrives, and 1.13 aborts if the answer
+    // has changed.
+    const auto leads_there = [peer](const EndpointBase* endpoint) {
+        return endpoint->peer() == peer;
+    };
+    if (owner || std::any_of(endpoints_.begin(), endpoints_.end(), leads_there)) {
+        return Done{};
+    }
+    return owner.error();
+}
+
+ucs_status_t EndpointBase::join_ucx(IfaceBase& parent)
 {
     int levels = 1;
     const ucs_status_t status =
         abi::uct_base_ep_t_init(this, &abi::uct_base_ep_t_class, &levels, &parent);
     joined_ = status == UCS_OK;
+    if (joined_) {
+        parent.endpoints_.insert(this);
+    }
     return status;
 }
 
 EndpointBase::~EndpointBase()
 {
     if (joined_) {
+        static_cast<IfaceBase*>(iface)->endpoints_.erase(this);
         ucs_class_call_cleanup_chain(&abi::uct_base_ep_t_class, static_cast<abi::BaseEp*>(this),
                                      all_levels);
     }
@@ -58,16 +76,23 @@ EndpointBase::~EndpointBase()
 
 void fill_domain_attributes(abi::MdAttr& attributes, const DomainCaps& caps) noexcept
 {
-    const std::uint64_t types = UCS_BIT(caps.memory_type);
-    const bool allocates = (caps.flags & UCT_MD_FLAG_ALLOC) != 0;
+    const std::uint64_t types = caps.registered_types;
     attributes.cap = {};
-    attributes.cap.flags = caps.flags;
-    attributes.cap.max_alloc = allocates ? SIZE_MAX : 0;
+    // Deregistering makes a window's keys fail, which peer-failure mode asks for.
+    attributes.cap.flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY | abi::invalidation_flags;
+    if (caps.allocates) {
+        attributes.cap.flags |= UCT_MD_FLAG_ALLOC;
+        attributes.cap.max_alloc = SIZE_MAX;
+        attributes.cap.alloc_mem_types = caps.served_types;
+    }
+    if (!caps.is_host()) {
+        // The local handle remembers the buffer's device, which saves asking the driver each time.
+        attributes.cap.flags |= UCT_MD_FLAG_NEED_MEMH | abi::not_for_staging_flags;
+    }
     attributes.cap.max_reg = SIZE_MAX;
-    attributes.cap.alloc_mem_types = allocates ? types : 0;
     attributes.cap.reg_mem_types = types;
-    attributes.cap.access_mem_types = types;
-    attributes.reg_cost = {caps.registration_seconds, 0};
+    attributes.cap.access_mem_types = caps.served_types;
+    attributes.reg_cost = {60e-9, 0};
     attributes.rkey_packed_size = sizeof(PackedKey);
     std::memset(&attributes.local_cpus, 0xff, sizeof(attributes.local_cpus));
 #if ZIPC_SINCE(14)

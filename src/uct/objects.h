@@ -4,15 +4,23 @@
 #include "base/result.h"
 #include "peer/address.h"
 #include "uct/abi.h"
+#include "window/node.h"
+
+#include <unordered_set>
 
 namespace zipc::uct {
 
 // The bases of a transport's three objects. UCX's handles point at them.
 
 struct DomainCaps {
-    std::uint64_t flags;  // UCT_MD_FLAG_*.
-    ucs_memory_type_t memory_type;
-    double registration_seconds;
+    std::uint64_t served_types;      // UCS_BIT(UCS_MEMORY_TYPE_*).
+    std::uint64_t registered_types;  // Those, and any whose keys only say "unreachable".
+    bool allocates;
+
+    [[nodiscard]] constexpr bool is_host() const noexcept
+    {
+        return served_types == UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    }
 };
 
 class DomainBase : public abi::Md, public ForkStamp {
@@ -30,6 +38,8 @@ struct Estimate {
 
 enum class AmId : std::uint8_t {};
 
+class EndpointBase;
+
 class IfaceBase : public abi::BaseIface, public ForkStamp {
 public:
     struct Opening {
@@ -46,6 +56,13 @@ public:
     ucs_status_t join_ucx(const uct_iface_ops_t& public_ops, const abi::InternalOps& private_ops,
                           const Opening& opening) noexcept;
 
+    [[nodiscard]] Node& node() const noexcept { return node_; }
+    [[nodiscard]] IfaceAddress address() const noexcept
+    {
+        return {WireVersion::current, node_.id(), id_};
+    }
+    Outcome reach(ProcessId peer) const;
+
     // The handler may not keep the bytes. The id is below UCT_AM_ID_MAX.
     void deliver(AmId id, Bytes message) const
     {
@@ -53,11 +70,28 @@ public:
         handler.callback(handler.argument, message.data, message.size, 0);
     }
 
+    // A callback that calls progress must not be handed the next event in the middle of its own.
+    bool in_progress = false;
+
 protected:
-    IfaceBase() noexcept : abi::BaseIface{} {}
+    // The derived class keeps the node alive.
+    explicit IfaceBase(Node& node) noexcept
+        : abi::BaseIface{}, node_(node), id_(node.new_iface_id())
+    {
+    }
     ~IfaceBase();
 
+    [[nodiscard]] const std::unordered_set<EndpointBase*>& endpoints() const noexcept
+    {
+        return endpoints_;
+    }
+
 private:
+    friend EndpointBase;
+
+    Node& node_;
+    const IfaceId id_;
+    std::unordered_set<EndpointBase*> endpoints_;
     bool joined_ = false;
 };
 
@@ -66,8 +100,9 @@ public:
     EndpointBase(const EndpointBase&) = delete;
     EndpointBase& operator=(const EndpointBase&) = delete;
 
-    ucs_status_t join_ucx(IfaceBase& parent) noexcept;
+    ucs_status_t join_ucx(IfaceBase& parent);
 
+    [[nodiscard]] ProcessId peer() const noexcept { return peer_address_.process; }
     [[nodiscard]] const IfaceAddress& peer_address() const noexcept { return peer_address_; }
 
 protected:
@@ -84,6 +119,28 @@ private:
     const IfaceAddress peer_address_;
     bool joined_ = false;
 };
+
+// Reports one operation as done, and runs the completion's callback after its last.
+inline void complete(uct_completion_t& done, ucs_status_t status)
+{
+    uct_completion_update_status(&done, status);
+    if (--done.count == 0) {
+        done.func(&done);
+    }
+}
+
+// For the put, get or am part of an interface's capabilities.
+template <typename Limits>
+void fill_limits(Limits& limits, std::size_t max_short, std::size_t max_bcopy,
+                 std::size_t max_zcopy) noexcept
+{
+    limits.max_short = max_short;
+    limits.max_bcopy = max_bcopy;
+    limits.max_zcopy = max_zcopy;
+    limits.max_iov = 16;  // Any number works, but UCP makes arrays of this size.
+    limits.opt_zcopy_align = 1;
+    limits.align_mtu = 1;
+}
 
 void fill_domain_attributes(abi::MdAttr& attributes, const DomainCaps& caps) noexcept;
 void fill_perf_attributes(abi::PerfAttr& attributes, const Estimate& estimate) noexcept;

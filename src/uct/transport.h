@@ -28,7 +28,6 @@ void register_transport() noexcept
 
     static abi::Component component{};
     ucs_strncpy_zero(component.name.data(), Domain::name, component.name.size());
-    component.query_md_resources = abi::uct_md_query_single_md_resource;
     component.cm_open = abi::unsupported;
     DomainThunks<Domain>::bind(component);
     describe(component.md_config, Domain::title, Domain::setting_prefix, Domain::Config::fields(),

@@ -45,6 +45,9 @@ public:
 
     [[nodiscard]] bool empty() const noexcept { return waiting_.empty(); }
 
+    [[nodiscard]] auto begin() const noexcept { return waiting_.begin(); }
+    [[nodiscard]] auto end() const noexcept { return waiting_.end(); }
+
     // During a visit: whether the visited endpoint still exists.
     [[nodiscard]] bool visited_survives() const noexcept { return visiting_ != nullptr; }
 

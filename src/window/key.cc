@@ -40,6 +40,12 @@ Result<Key> unpack_key(const PackedKey& packed)
     return Key{copy.kind, copy.owner, {copy.slot, copy.window}, {copy.base, copy.length}};
 }
 
+Error freed_memory()
+{
+    return failure(UCS_ERR_INVALID_PARAM,
+                   "a remote key is stale, for its memory has been freed; exchange a new key");
+}
+
 int compare_keys(const Key& left, const Key& right) noexcept
 {
     const auto fields = [](const Key& key) {

@@ -5,7 +5,7 @@
 
 namespace zipc {
 
-enum class MemoryKind : std::uint8_t { host = 1 };
+enum class MemoryKind : std::uint8_t { host = 1, cuda = 2 };
 
 // What UCX carries to a peer so that it can reach a window. It names the window and holds nothing
 // open. A key with no window id says that the owner could not share the memory.
@@ -31,6 +31,9 @@ static_assert(sizeof(PackedKey) == 46 && std::is_trivially_copyable_v<PackedKey>
 
 PackedKey pack_key(const Key& key) noexcept;
 Result<Key> unpack_key(const PackedKey& packed);
+
+// Refuses a key whose window lay in an allocation that is gone.
+Error freed_memory();
 
 // Orders keys as strcmp does; 0 means that they reach the same bytes of the same window.
 int compare_keys(const Key& left, const Key& right) noexcept;

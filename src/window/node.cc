@@ -104,7 +104,6 @@ Result<std::shared_ptr<Owner>> Node::connect(ProcessId id)
 
 void Node::announce_revocation() const noexcept
 {
-    ++table_->header().revocations;
     server_->send_notice();
 }
 

@@ -2,7 +2,7 @@
 
 #include "peer/link.h"
 #include "peer/process_memory.h"
-#include "window/table.h"
+#include "window/key.h"
 
 namespace zipc {
 
@@ -36,15 +36,12 @@ public:
         return is_alive() && link_->is_open() && table_.lists(window);
     }
 
-    // True if it has revoked a mapped window since the last call.
-    [[nodiscard]] bool take_revocations() noexcept
+    // True for the first caller only, so that each slow route is explained once per peer.
+    [[nodiscard]] bool take_turn_to_warn(MemoryKind about) noexcept
     {
-        const std::uint64_t now = table_.header().revocations;
-        return revocations_seen_.exchange(now) != now;
+        const unsigned bit = 1U << raw(about);
+        return (warned_.fetch_or(bit) & bit) == 0;
     }
-
-    // True for the first caller only, so that a slow route is explained once per peer.
-    [[nodiscard]] bool take_turn_to_warn() noexcept { return !warned_.exchange(true); }
 
     [[nodiscard]] Error departure() const;
 
@@ -58,8 +55,7 @@ private:
     const std::unique_ptr<Link> link_;
     const TableView table_;
     const Result<ProcessMemory> memory_;
-    std::atomic<std::uint64_t> revocations_seen_{0};
-    std::atomic<bool> warned_{false};
+    std::atomic<unsigned> warned_{0};
 };
 
 }  // namespace zipc

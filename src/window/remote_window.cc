@@ -45,4 +45,10 @@ Error RemoteWindow::refusal(ProcessId peer, Range access) const
                    access.length, raw(access.base), pid, key_.range.length, raw(key_.range.base));
 }
 
+Error missing_key(std::size_t length)
+{
+    return failure(UCS_ERR_INVALID_PARAM,
+                   "a transfer of %zu bytes has no remote key; unpack the peer's key", length);
+}
+
 }  // namespace zipc

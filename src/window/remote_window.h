@@ -62,4 +62,7 @@ private:
     std::shared_ptr<Owner> owner_;
 };
 
+// Refuses a transfer that came with no key.
+Error missing_key(std::size_t length);
+
 }  // namespace zipc

@@ -65,6 +65,25 @@ std::optional<WindowTable::Listing> WindowTable::fill_slot(WindowId id, WindowFa
     return Listing(slot, {this, SlotIndex{static_cast<std::uint32_t>(index)}}, id);
 }
 
+bool WindowTable::revoke_allocations_in(Range range) const noexcept
+{
+    bool revoked = false;
+    for (Slot& slot : slots_.slice(0, slots_touched_)) {
+        WindowId id = slot.id;
+        if (id != WindowId::none && slot.backing == id &&
+            range.overlaps({slot.base, slot.length})) {
+            revoked |= slot.id.compare_exchange_strong(id, WindowId::none);
+        }
+    }
+    return revoked;
+}
+
+Error WindowTable::full() const
+{
+    return failure(UCS_ERR_EXCEEDS_LIMIT, "all %zu windows are in use; deregister some",
+                   slots_.size);
+}
+
 void WindowTable::release(Slot& slot, SlotIndex index) noexcept
 {
     const std::lock_guard lock(mutex_);

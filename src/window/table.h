@@ -39,7 +39,6 @@ static_assert(sizeof(Slot) == 32 && std::atomic<WindowId>::is_always_lock_free);
 struct TableHeader {
     alignas(cache_line) Lifeline lifeline;
     ProcessId owner;
-    alignas(cache_line) std::atomic<std::uint64_t> revocations;  // Of windows that peers mapped.
 };
 
 // The owner's side.
@@ -54,6 +53,7 @@ public:
 
         // Makes every key to the window fail. It takes no lock.
         void revoke() const noexcept { slot_->id = WindowId::none; }
+        [[nodiscard]] bool is_revoked() const noexcept { return slot_->id != id_; }
 
     private:
         friend WindowTable;
@@ -76,9 +76,15 @@ public:
     std::optional<Listing> list(WindowFacts facts);
     std::optional<Listing> list_self_backed(Range range);
 
+    // Revokes the self-backed windows that overlap the range, and says whether there were any. It
+    // takes no lock and does not allocate.
+    [[nodiscard]] bool revoke_allocations_in(Range range) const noexcept;
+
+    // Why a listing failed.
+    [[nodiscard]] Error full() const;
+
     [[nodiscard]] TableHeader& header() const noexcept { return memory_.mapping.as<TableHeader>(); }
     [[nodiscard]] const Descriptor& file() const noexcept { return memory_.file; }
-    [[nodiscard]] std::size_t capacity() const noexcept { return slots_.size; }
 
 private:
     explicit WindowTable(SharedMemory memory) noexcept;
@@ -90,7 +96,7 @@ private:
 
     std::mutex mutex_;  // Guards all below, and writes to free slots.
     std::uint64_t last_id_ = 0;
-    std::size_t slots_touched_ = 0;
+    std::atomic<std::size_t> slots_touched_{0};
     std::size_t first_free_plus_one_ = 0;
 };
 

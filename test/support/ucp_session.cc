@@ -42,6 +42,13 @@ ucp_ep_h UcpSession::connect(const Blob& peer) const
 {
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+    if (error_mode == UCP_ERR_HANDLING_MODE_PEER) {
+        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+        params.err_mode = error_mode;
+        params.err_handler = {
+            [](void* count, ucp_ep_h, ucs_status_t) { ++*static_cast<unsigned*>(count); },
+            &failed_endpoints};
+    }
     params.address = reinterpret_cast<const ucp_address_t*>(peer.data());
     ucp_ep_h ep = nullptr;
     must(ucp_ep_create(worker, &params, &ep));

@@ -32,6 +32,10 @@ public:
 
     ucp_context_h context = nullptr;
     ucp_worker_h worker = nullptr;
+
+    // For endpoints made from now on.
+    ucp_err_handling_mode_t error_mode = UCP_ERR_HANDLING_MODE_NONE;
+    mutable unsigned failed_endpoints = 0;
 };
 
 class UcpWindow {

@@ -2,6 +2,7 @@
 
 #include "support/observe.h"
 #include "support/pattern.h"
+#include "support/uct_v2.h"
 
 #include <poll.h>
 
@@ -98,7 +99,9 @@ UctSession::UctSession(const char* transport) : component(find_component(transpo
         static_cast<UctSession*>(self)->on_message({static_cast<std::byte*>(data), size});
         return UCS_OK;
     };
-    must(uct_iface_set_am_handler(iface, message_id, deliver, this, 0));
+    if ((attributes.cap.flags & UCT_IFACE_FLAG_CB_SYNC) != 0) {
+        must(uct_iface_set_am_handler(iface, message_id, deliver, this, 0));
+    }
     uct_iface_progress_enable(iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
 }
 
@@ -108,7 +111,7 @@ void UctSession::open_iface(const char* transport)
     params.field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE |
                         UCT_IFACE_PARAM_FIELD_ERR_HANDLER | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
     params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
-    params.mode.device = {transport, "memory"};
+    params.mode.device = {transport, std::strstr(transport, "cuda") == nullptr ? "memory" : "cuda"};
     params.err_handler_arg = this;
     params.err_handler = [](void* self, uct_ep_h ep, ucs_status_t status) {
         static_cast<UctSession*>(self)->on_failure(ep, status);
@@ -226,6 +229,13 @@ UctWindow::UctWindow(const UctSession& session, Bytes to_register)
     must(uct_md_mem_reg(md_, bytes_.data, bytes_.size, UCT_MD_MEM_ACCESS_ALL, &allocation_.memh));
 }
 
+EmptyWindow::EmptyWindow(const UctSession& session, std::byte* base)
+    : UctWindow(session.md, {base, 0})
+{
+    auto* md = reinterpret_cast<abi::Md*>(md_);
+    must(md->ops->mem_reg(md, base, 0, {}, &allocation_.memh));
+}
+
 UctWindow::~UctWindow()
 {
     if (allocation_.address != nullptr) {
@@ -240,7 +250,13 @@ Offer UctWindow::offer() const
     uct_md_attr_t attributes{};
     must(uct_md_query(md_, &attributes));
     Offer offer{raw(address_of(bytes_.data)), Blob(attributes.rkey_packed_size)};
+#if ZIPC_SINCE(16)
+    const abi::PackParams plain{};  // Stock cuda_ipc needs the address, which only this form takes.
+    must(abi::uct_md_mkey_pack_v2(md_, allocation_.memh, bytes_.data, bytes_.size, &plain,
+                                  offer.key.data()));
+#else
     must(uct_md_mkey_pack(md_, allocation_.memh, offer.key.data()));
+#endif
     return offer;
 }
 

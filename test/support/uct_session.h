@@ -94,11 +94,18 @@ public:
     [[nodiscard]] uct_mem_h handle() const { return allocation_.memh; }
     [[nodiscard]] Offer offer() const;
 
-private:
+protected:
+    UctWindow(uct_md_h md, Bytes bytes) : md_(md), bytes_(bytes) {}
+
     uct_md_h md_;
     Blob heap_;
     Bytes bytes_;
     uct_allocated_memory_t allocation_{};
+};
+
+// libuct stops empty registrations, so this one goes straight to the domain's table.
+struct EmptyWindow : UctWindow {
+    EmptyWindow(const UctSession& session, std::byte* base);
 };
 
 // A peer's window, with every way of moving bytes to and from it.

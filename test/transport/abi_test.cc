@@ -1,29 +1,9 @@
 // The mirrored private ABI, against the real library: each of libuct's own wrappers must reach the
 // slot that is meant, and read or write the fields that are meant.
 
-#include "uct/abi.h"
 #include "support/fixture.h"
 #include "support/uct_session.h"
-
-namespace zipc::abi {
-
-// Exported, but declared only in a header that UCX does not install.
-extern "C" {
-ucs_status_t uct_iface_estimate_perf(uct_iface_h, PerfAttr*);
-ucs_status_t uct_md_mem_dereg_v2(uct_md_h, const DeregParams*);
-ucs_status_t uct_ep_query(uct_ep_h, void* attributes);
-#if ZIPC_SINCE(22)
-ucs_status_t uct_md_query_v2(uct_md_h, MdAttr*);
-ucs_status_t uct_md_mkey_pack_v2(uct_md_h, uct_mem_h, void* address, std::size_t length,
-                                 const PackParams*, void* key);
-ucs_status_t uct_rkey_compare(uct_component_h, uct_rkey_t, uct_rkey_t, const CompareParams*, int*);
-ucs_status_t uct_iface_query_v2(uct_iface_h, void* attributes);
-int uct_iface_is_reachable_v2(uct_iface_h, const ReachableParams*);
-int uct_ep_is_connected(uct_ep_h, const ReachableParams*);
-#endif
-}
-
-}  // namespace zipc::abi
+#include "support/uct_v2.h"
 
 namespace zipc::test {
 namespace {
@@ -69,7 +49,9 @@ TEST_F(Abi, DomainAndDeviceDescribeThemselves)
         must(uct_md_query(session.md, &domain));
         const std::uint64_t host = UCS_BIT(UCS_MEMORY_TYPE_HOST);
         EXPECT_STREQ(domain.component_name, "zipc");
-        EXPECT_EQ(domain.cap.flags, UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY);
+        EXPECT_EQ(domain.cap.flags, UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
+                                        (domain.cap.flags & abi::invalidation_flags));
+        EXPECT_NE(domain.cap.flags & UCT_MD_FLAG_INVALIDATE, 0);
         EXPECT_EQ((std::array{domain.cap.reg_mem_types, domain.cap.alloc_mem_types,
                               domain.cap.access_mem_types, domain.cap.detect_mem_types}),
                   (std::array<std::uint64_t, 4>{host, host, host, 0}));
@@ -135,20 +117,15 @@ TEST_F(Abi, EstimatesFillJustTheFieldsAskedFor)
     });
 }
 
-// libuct stops some empty registrations, so these go straight to the domain's table.
 TEST_F(Abi, EmptyWindowIsAWindow)
 {
     run_alone([] {
         UctSession session;
         uct_ep_h ep = session.connect(session.address());
-        auto* md = reinterpret_cast<abi::Md*>(session.md);
         Blob local = pattern(1, 1);
         for (std::byte* base : {static_cast<std::byte*>(nullptr), local.data()}) {
-            uct_mem_h handle = nullptr;
-            must(md->ops->mem_reg(md, base, 0, {}, &handle));
-            Offer offer{raw(address_of(base)), Blob(46)};
-            must(uct_md_mkey_pack(session.md, handle, offer.key.data()));
-            const UctRemote remote(session, ep, offer);
+            const EmptyWindow window(session, base);
+            const UctRemote remote(session, ep, window.offer());
             for (const Layout layout :
                  {Layout::short_, Layout::bcopy, Layout::zcopy, Layout::iov}) {
                 for (const Bytes nothing : {Bytes{}, Bytes{local.data(), 0}}) {
@@ -159,10 +136,23 @@ TEST_F(Abi, EmptyWindowIsAWindow)
                 EXPECT_TRUE(logged_once("out of bounds"));
             }
             EXPECT_EQ(uct_ep_flush(ep, 0, nullptr), UCS_OK);
-            const abi::DeregParams params{abi::DeregParams::has_memh, 0, handle, nullptr};
-            EXPECT_EQ(abi::uct_md_mem_dereg_v2(session.md, &params), UCS_OK);
         }
         EXPECT_EQ(count_mappings("zipc-memory"), 0);
+    });
+}
+
+TEST_F(Abi, InvalidatingDeregistrationCompletesBeforeItReturns)
+{
+    run_alone([] {
+        const UctSession session;
+        Blob memory(8);
+        uct_mem_h handle = nullptr;
+        must(uct_md_mem_reg(session.md, memory.data(), memory.size(), UCT_MD_MEM_ACCESS_ALL,
+                            &handle));
+        uct_completion_t done{nullptr, 2, UCS_OK};
+        const abi::DeregParams params{7, abi::DeregParams::invalidate, handle, &done};
+        EXPECT_EQ(abi::uct_md_mem_dereg_v2(session.md, &params), UCS_OK);
+        EXPECT_EQ(done.count, 1);
     });
 }
 

@@ -1,39 +1,16 @@
 // The zipc command, and stock programs run through it. 'make check' supplies the variables.
 
-#include "base/descriptor.h"
 #include "support/fixture.h"
-
-#include <netinet/in.h>
-#include <sys/wait.h>
-
-#include <fstream>
+#include "support/shell.h"
 
 namespace zipc::test {
 namespace {
 
-struct Output {
-    [[nodiscard]] bool has(const std::string& part) const
-    {
-        return text.find(part) != std::string::npos;
-    }
-
-    int exit_code;
-    std::string text;
-};
-
 class Tools : public ProcessTest {
 protected:
-    // Runs a script in the scratch directory, in an environment that zipc has not prepared.
     [[nodiscard]] Output shell(const std::string& script) const
     {
-        std::ofstream(scratch() / "script")
-            << "unset UCX_PLUGIN_PATH UCX_ALLOC_PRIO UCX_TLS\n"
-               "LD_PRELOAD=$SANITIZER_RUNTIME; export LD_PRELOAD\n"
-               "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0; export ASAN_OPTIONS\n"
-            << script << '\n';
-        const int status =
-            std::system(("cd " + scratch().string() + " && sh script >output 2>&1").c_str());
-        return {WEXITSTATUS(status), read_file(scratch() / "output")};
+        return run_shell(scratch(), script);
     }
 };
 
@@ -85,11 +62,13 @@ TEST_F(Tools, EnvQuotesValuesAndLoadsTheModuleFromAMovedInstallation)
 TEST_F(Tools, SettingsPageListsWhatUcxInfoDoes)
 {
     const Output output = shell(R"sh(
-        "$ZIPC" run "$TOOLS_OF_UCX/ucx_info" -c -f | grep -o '^UCX_ZIPC_[A-Z_]*' | sort >in_code
-        grep -o '^| `UCX_ZIPC_[A-Z_]*' "$SOURCE/docs/settings.md" | cut -c4- | sort | diff - in_code &&
-        cat in_code)sh");
-    EXPECT_EQ(output.exit_code, 0) << output.text;
-    EXPECT_TRUE(output.has("UCX_ZIPC_CACHE_MAX_SIZE"));
+        "$ZIPC" run "$TOOLS_OF_UCX/ucx_info" -c -f | grep -o '^UCX_ZIPC_[A-Z_]*' | sort >all
+        grep -o '^| `UCX_ZIPC_[A-Z_]*' "$SOURCE/docs/settings.md" | cut -c4- | sort >documented
+        # The GPU transport also has its own form of some host settings, and may not be built.
+        sed 's/ZIPC_/&CUDA_/' documented | sort - documented | comm -13 - all
+        if grep -q CUDA all; then comm -23 documented all; else grep -v CUDA documented | diff - all; fi
+        grep -c UCX_ZIPC_CACHE_MAX_SIZE all)sh");
+    EXPECT_EQ(output.text, "1\n");
 }
 
 TEST_F(Tools, ModuleExportsNothingAndUninstallRemovesEveryFile)
@@ -131,16 +110,6 @@ TEST_F(Tools, BenchmarkReportsRowsAndRefusesARunThatWentAroundZipc)
         shell("export UCX_ALLOC_PRIO=heap\n" + benchmark + R"(--only "'ucp_get, 65536'")");
     EXPECT_EQ(around.exit_code, 1);
     EXPECT_TRUE(around.has("zipc's mapped_bytes is 0")) << around.text;
-}
-
-in_port_t free_port()
-{
-    const Descriptor probe(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-    socklen_t size = sizeof(address);
-    EXPECT_EQ(::bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
-    ::getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size);
-    return ntohs(address.sin_port);
 }
 
 struct PerftestRun {
@@ -186,27 +155,8 @@ TEST_P(Perftest, PassesAndZipcCarriesTheBytes)
             "-t " + run.test + " -s " + std::to_string(size) + " -w 1 -n " +
             std::to_string(iterations) +
             (run.layout.empty() ? "" : " -x zipc -d memory -D " + run.layout);
-        const Output output = shell("port=" + std::to_string(free_port()) + R"sh(
-            export UCX_TLS=zipc,self; rm -f ./*.json
-            perftest() {
-                UCX_ZIPC_REPORT=$1.json timeout 100 "$ZIPC" run "$TOOLS_OF_UCX/ucx_perftest" $2 -p "$port" )sh" +
-                                    options + R"sh(
-            }
-            perftest server & server=$!
-            until grep -q ":$(printf %04X "$port") 00000000:0000 0A" /proc/net/tcp; do
-                kill -0 $server || exit; sleep 0.01
-            done
-            perftest client 127.0.0.1; client=$?
-            wait $server && exit $client)sh");
-        ASSERT_EQ(output.exit_code, 0) << options << '\n' << output.text;
-        EXPECT_TRUE(output.has("Final:") && !output.has("ERROR") && !output.has("zipc:"))
-            << output.text;
-        std::size_t carried = 0;
-        for (const char* side : {"client.json", "server.json"}) {
-            const CounterValues values = read_counters(scratch() / side);
-            carried += values.at("mapped_bytes") + values.at("am_bytes");
-        }
-        EXPECT_GE(carried, size * iterations) << options;
+        const CounterValues values = run_perftest(scratch(), "zipc,self", options);
+        EXPECT_GE(values.at("mapped_bytes") + values.at("am_bytes"), size * iterations) << options;
     }
 }
 

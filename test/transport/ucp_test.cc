@@ -1,6 +1,7 @@
 // UCX_TLS=zipc,self alone carries UCP's traffic.
 
 #include "support/fixture.h"
+#include "support/logs.h"
 #include "support/ucp_session.h"
 
 #include <linux/filter.h>
@@ -202,6 +203,36 @@ TEST_F(Ucp, OutOfBoundsIsAnErrorAndThePointerWorks)
         must(remote.pointer(&pointer));
         EXPECT_TRUE(holds({pointer, MiB}, 1));
         wire.signal();
+    });
+}
+
+TEST_F(Ucp, PeerFailureModeKeepsZipcAndReportsACrashOnce)
+{
+    const auto doomed = [](const Wire& wire) {
+        UcpSession session;
+        session.error_mode = UCP_ERR_HANDLING_MODE_PEER;
+        Blob message = pattern(MiB, 1);
+        session.send(session.pair_up(wire), all_of(message));
+        session.meet(wire);
+        crash();
+    };
+    run_pair(doomed, [this](const Wire& wire) {
+        set_variable("UCX_KEEPALIVE_INTERVAL", "50ms");
+        {
+            UcpSession session;
+            session.error_mode = UCP_ERR_HANDLING_MODE_PEER;
+            static_cast<void>(session.pair_up(wire));
+            Blob message(MiB);
+            session.receive(all_of(message));
+            EXPECT_TRUE(holds(all_of(message), 1));
+            session.meet(wire);
+            spin_until([&] {
+                return ucp_worker_progress(session.worker) == 0 && session.failed_endpoints != 0;
+            });
+            EXPECT_EQ(session.failed_endpoints, 1);
+            take_logs();  // A keepalive message may be among those unread.
+        }
+        EXPECT_EQ(counters().at("kernel_bytes"), MiB);
     });
 }
 

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "cuda/context.h"
+#include "cuda/handles.h"
+#include "cuda/pointer.h"
+
+#include <vector>
+
+namespace zipc::cuda {
+
+// GPU memory of this process that a peer maps as one: a legacy or pool allocation, or the run of
+// virtual memory pieces under a window.
+class Allocation {
+public:
+    struct Piece {
+        Range range;
+        BufferId buffer;
+    };
+
+    // What lies under the window. If peers cannot map it, the status is UCS_ERR_UNSUPPORTED, and
+    // the text names the kind of memory and the remedy.
+    static Result<Allocation> under(Range window, Contexts& contexts);
+
+    [[nodiscard]] Range range() const noexcept
+    {
+        return {pieces_.front().range.base,
+                pieces_.back().range.end() - pieces_.front().range.base};
+    }
+    [[nodiscard]] std::size_t piece_count() const noexcept { return pieces_.size(); }
+    [[nodiscard]] bool is_virtual() const noexcept
+    {
+        return kind_ == AllocationKind::virtual_memory;
+    }
+    [[nodiscard]] CUmemoryPool pool() const noexcept { return pool_; }
+
+    // Asks the driver whether the same memory still lies under that part. One call for each piece.
+    [[nodiscard]] Result<bool> is_in_place(Range part) const;
+
+    // Exports the handles from the given piece on. Fills in the reply's own part, and the files.
+    Outcome describe(std::size_t first_piece, Contexts& contexts, HandleRequest::Reply& reply,
+                     std::vector<Descriptor>& files) const;
+
+private:
+    Allocation() = default;
+    Outcome classify(const PointerFacts& facts);
+    Outcome find_pieces(Range window, const PointerFacts& facts);
+
+    template <typename Export>
+    Outcome share(const Export& export_to, std::size_t length, HandleRequest::Reply& reply,
+                  std::vector<Descriptor>& files) const;
+
+    AllocationKind kind_ = AllocationKind::legacy;
+    CUdevice device_ = 0;
+    std::vector<Piece> pieces_;
+    CUmemAllocationHandleType handle_type_ = CU_MEM_HANDLE_TYPE_NONE;
+    CUmemoryPool pool_ = nullptr;
+    OpaqueHandle pointer_{};
+};
+
+}  // namespace zipc::cuda

@@ -1,0 +1,185 @@
+#include "cuda/context.h"
+
+#include "base/log.h"
+#include "cuda/gather.h"
+#include "cuda/gather_image.h"
+
+namespace zipc::cuda {
+namespace {
+
+CUresult current_id(ContextId& id) noexcept
+{
+    unsigned long long value = 0;
+    const CUresult code = driver().context_id.unchecked(nullptr, &value);
+    id = ContextId{value};
+    return code;
+}
+
+Error reset_failure(CUdevice device)
+{
+    return failure(UCS_ERR_IO_ERROR,
+                   "GPU %d was reset during a transfer; flush before resetting a device", device);
+}
+
+}  // namespace
+
+Result<Scope> Scope::push(CUcontext context)
+{
+    if (const Outcome pushed = driver().context_push(context); !pushed) {
+        return pushed.error();
+    }
+    Scope scope;
+    scope.pushed_ = true;
+    return scope;
+}
+
+Scope::~Scope()
+{
+    if (pushed_) {
+        CUcontext popped = nullptr;
+        driver().context_pop.unchecked(&popped);
+    }
+}
+
+Result<std::shared_ptr<Context>> Context::retain(CUdevice device, bool with_kernel)
+{
+    CUcontext handle = nullptr;
+    if (const Outcome retained = driver().primary_retain(&handle, device); !retained) {
+        return retained.error();
+    }
+    std::shared_ptr<Context> context(new Context(device, handle));
+    const auto scope = Scope::push(handle);
+    if (!scope) {
+        return scope.error();
+    }
+    if (const CUresult code = current_id(context->id_); code != CUDA_SUCCESS) {
+        return driver_failure(driver().context_id.name, code);
+    }
+    if (with_kernel) {
+        context->load_kernel();
+    }
+    return context;
+}
+
+// Loading may synchronise the whole context. At the first launch that could deadlock with a kernel
+// of the application's that is waiting for our copy, so it is done now.
+void Context::load_kernel()
+{
+    Outcome loaded = driver().module_load(&module_, gather_image().data);
+    if (!loaded) {
+        module_ = nullptr;
+    } else if (loaded = driver().module_function(&kernel_, module_, gather_kernel_name); !loaded) {
+        kernel_ = nullptr;
+    }
+    if (!loaded) {
+        log(UCS_LOG_LEVEL_WARN, "copying without the gather kernel: " + loaded.error().text);
+    }
+}
+
+Context::~Context()
+{
+    if (module_ != nullptr) {
+        give_back([this] { driver().module_unload.unchecked(module_); });
+    }
+    driver().primary_release.unchecked(device_);
+}
+
+Result<Scope> Context::enter()
+{
+    ContextId current{};
+    if (was_reset_) {
+        return reset_failure(device_);
+    }
+    if (current_id(current) == CUDA_SUCCESS && current == id_) {
+        return Scope();
+    }
+    Scope scope;
+    CUresult code = driver().context_push.unchecked(handle_);
+    const bool pushed = code == CUDA_SUCCESS;
+    if (pushed) {
+        scope.pushed_ = true;
+        code = current_id(current);
+    }
+    if (code == CUDA_ERROR_CONTEXT_IS_DESTROYED || code == CUDA_ERROR_INVALID_CONTEXT ||
+        (code == CUDA_SUCCESS && current != id_)) {
+        was_reset_ = true;
+        return reset_failure(device_);
+    }
+    if (!pushed) {
+        return driver_failure(driver().context_push.name, code);
+    }
+    return scope;  // Any other error is a sticky one, which the caller's own call will meet.
+}
+
+std::optional<Scope> Context::enter_to_give_back() noexcept
+{
+    std::optional<Scope> entered;
+    // There is no later chance, so a failure is tried again.
+    for (int attempt = 0; attempt < 2 && !entered; ++attempt) {
+        guarded([&] {
+            if (auto scope = enter()) {
+                entered.emplace(std::move(*scope));
+            }
+        });
+    }
+    return entered;
+}
+
+void Context::report_fault(const Error& error) noexcept
+{
+    if (!fault_reported_.exchange(true)) {
+        report(error);
+    }
+}
+
+Result<Contexts::Entered> Contexts::enter(CUdevice device)
+{
+    for (bool first_try = true;; first_try = false) {
+        auto context = latest(device);
+        if (!context) {
+            return context.error();
+        }
+        auto scope = (*context)->enter();
+        if (scope) {
+            return Entered{std::move(*context), std::move(*scope)};
+        }
+        if (!first_try || !(*context)->was_reset()) {
+            return scope.error();
+        }
+    }
+}
+
+Result<std::shared_ptr<Context>> Contexts::latest(CUdevice device)
+{
+    const std::lock_guard lock(mutex_);
+    std::shared_ptr<Context>& known = by_device_[device];
+    if (known == nullptr || known->was_reset()) {
+        auto fresh = Context::retain(device, with_kernel_);
+        if (!fresh) {
+            return fresh;
+        }
+        known = std::move(*fresh);
+    }
+    return known;
+}
+
+std::optional<CUdevice> device_in_use() noexcept
+{
+    CUdevice device = 0;
+    if (driver().context_device.unchecked(&device) == CUDA_SUCCESS) {
+        return device;
+    }
+    int count = 0;
+    driver().device_count.unchecked(&count);
+    for (device = 0; device < count; ++device) {
+        unsigned flags = 0;
+        int active = 0;
+        if (driver().primary_state.unchecked(device, &flags, &active) == CUDA_SUCCESS &&
+            active != 0) {
+            return device;
+        }
+    }
+    return std::nullopt;
+}
+
+}  // namespace zipc::cuda

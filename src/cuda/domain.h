@@ -1,0 +1,41 @@
+#pragma once
+
+#include "cuda/remote_key.h"
+#include "cuda/window.h"
+#include "uct/objects.h"
+
+namespace zipc::cuda {
+
+class Domain : public uct::DomainBase {
+public:
+    using Config = cuda::Config;
+    using Runtime = cuda::Runtime;
+    using Memory = Window;
+    using RemoteKey = cuda::RemoteKey;
+
+    static constexpr const char* name = "zipc_cuda";
+    static constexpr const char* title = "zipc_cuda memory domain";
+    static constexpr const char* setting_prefix = "ZIPC_CUDA_";
+
+    // UCP takes the default pool for managed memory too. Both are registered only so that zipc
+    // hears of them, and can say why they are slow.
+    static constexpr uct::DomainCaps caps{
+        UCS_BIT(UCS_MEMORY_TYPE_CUDA),
+        UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED), false};
+
+    static bool is_available() { return load_driver(); }
+
+    explicit Domain(std::shared_ptr<Runtime> runtime) noexcept : runtime_(std::move(runtime)) {}
+
+    [[nodiscard]] const std::shared_ptr<Runtime>& runtime() const noexcept { return runtime_; }
+
+    std::unique_ptr<Window> register_memory(Range range)
+    {
+        return std::make_unique<Window>(runtime_->exports, range);
+    }
+
+private:
+    const std::shared_ptr<Runtime> runtime_;
+};
+
+}  // namespace zipc::cuda

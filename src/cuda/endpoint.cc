@@ -1,0 +1,153 @@
+#include "cuda/endpoint.h"
+
+namespace zipc::cuda {
+
+Result<std::unique_ptr<Endpoint>> Endpoint::connect(Iface& iface, const IfaceAddress& peer)
+{
+    auto owner = iface.node().owner(peer.process);
+    if (!owner) {
+        return owner.error();
+    }
+    return std::unique_ptr<Endpoint>(new Endpoint(iface, peer, std::move(*owner)));
+}
+
+Endpoint::~Endpoint()
+{
+    guarded([this] {
+        transfers_.submit();
+        transfers_.wait_for_all();
+        while (uct_completion_t* done = transfers_.take_finished()) {
+            uct::complete(*done, transfers_.failure());
+        }
+    });
+}
+
+ucs_status_t Endpoint::post_vector(Direction direction, uct::IoVector local, Target target,
+                                   uct_completion_t* done)
+{
+    const auto for_each_piece = [&](const auto& visit) {
+        return local.for_each_piece([&](Bytes piece, std::size_t offset, uct_mem_h handle) {
+            return visit(piece, handle, Target{target.address + offset, target.key});
+        });
+    };
+    return post(direction, for_each_piece, done);
+}
+
+// The local side is checked too: a copy that faults takes the whole context with it.
+ucs_status_t Endpoint::admit(Range local, Window* registration, Target target)
+{
+    if (transfers_.failure() != UCS_OK) {
+        return transfers_.failure();
+    }
+    if (target.key == nullptr) {
+        return refuse(missing_key(local.length));
+    }
+    const Range access{target.address, local.length};
+    if (const RemoteWindow& window = target.key->window(); !window.admits(peer(), access)) {
+        check_peer();
+        return refuse(window.refusal(peer(), access));
+    }
+    const auto residence =
+        registration != nullptr ? registration->residence(local) : residence_of(local.base);
+    if (!residence) {
+        return refuse(residence.error());
+    }
+    if (!residence->range.contains(local)) {
+        return refuse(failure(
+            UCS_ERR_INVALID_ADDR,
+            "the local buffer of %zu bytes at 0x%llx is out of bounds: its memory "
+            "is %zu bytes at 0x%llx; check its length and its handle",
+            local.length, raw(local.base), residence->range.length, raw(residence->range.base)));
+    }
+    pieces_.push_back({local, *residence, target});
+    return UCS_OK;
+}
+
+ucs_status_t Endpoint::post_admitted(Direction direction, uct_completion_t* done)
+{
+    backlog_.ask_for_progress();
+    const Outcome posted = transfers_.post(direction, pieces_, done);
+    return posted ? UCS_INPROGRESS : refuse(posted.error());
+}
+
+ucs_status_t Endpoint::refuse(const Error& error)
+{
+    iface_.counters().add(Counter::refused_operations);
+    return report(error);
+}
+
+bool Endpoint::is_ready() noexcept
+{
+    fenced_ = fenced_ && !transfers_.is_idle();
+    return !fenced_ && !transfers_.is_full();
+}
+
+ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* done)
+{
+    const bool cancels = kind == uct::FlushKind::cancel;
+    transfers_.submit();
+    if (!cancels && backlog_.blocks_new_work()) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    if (transfers_.is_idle()) {
+        return cancels ? UCS_OK : transfers_.failure();
+    }
+    if (done != nullptr) {
+        transfers_.complete_after_all(*done);
+    }
+    return UCS_INPROGRESS;
+}
+
+ucs_status_t Endpoint::fence()
+{
+    transfers_.submit();
+    fenced_ = true;
+    return UCS_OK;
+}
+
+void Endpoint::check_peer() noexcept
+{
+    if (!owner_->is_alive()) {
+        transfers_.fail(UCS_ERR_CONNECTION_RESET);
+        backlog_.ask_for_progress();
+    }
+}
+
+unsigned Endpoint::resume()
+{
+    constexpr unsigned max_completions = 256;
+    const auto& waiting = iface_.waiting();
+    const bool was_busy = !transfers_.is_idle();
+    transfers_.submit();
+    unsigned events = 0;
+    for (; events < max_completions; ++events) {
+        uct_completion_t* done = transfers_.take_finished();
+        if (done == nullptr) {
+            break;
+        }
+        uct::complete(*done, transfers_.failure());
+        if (!waiting.visited_survives()) {
+            return events + 1;
+        }
+    }
+    // Becoming idle is an event for whoever polls a flush, though no completion was asked for.
+    events += was_busy && transfers_.is_idle() ? 1 : 0;
+    if (transfers_.failure() != UCS_OK && transfers_.is_idle() &&
+        !std::exchange(failure_told_, true)) {
+        call_error_handler(transfers_.failure());
+        return events + 1;
+    }
+    const std::optional<unsigned> turns = backlog_.run([this] { return is_ready(); }, [] {});
+    if (turns && backlog_.empty() && transfers_.is_idle() &&
+        (transfers_.failure() == UCS_OK || failure_told_)) {
+        backlog_.rest();
+    }
+    return events + turns.value_or(1);
+}
+
+bool Endpoint::arm(const std::shared_ptr<const Alarm>& alarm)
+{
+    return transfers_.arm(alarm) && (backlog_.empty() || !is_ready());
+}
+
+}  // namespace zipc::cuda

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "base/bytes.h"
+
+namespace zipc::cuda {
+
+// gather.cu, as the fat binary that the driver loads. The build generates the definition.
+ConstBytes gather_image() noexcept;
+
+}  // namespace zipc::cuda

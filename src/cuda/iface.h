@@ -1,0 +1,53 @@
+#pragma once
+
+#include "cuda/domain.h"
+#include "cuda/transfer_queue.h"
+#include "uct/waiting_list.h"
+
+namespace zipc::cuda {
+
+class Endpoint;
+
+// One worker's interface to GPU memory. UCX lets one thread at a time use it and its endpoints.
+class Iface : public uct::IfaceBase {
+public:
+    using Domain = cuda::Domain;
+    using Endpoint = cuda::Endpoint;
+
+    static constexpr const char* device_name = "cuda";
+    static constexpr const char* title = "zipc_cuda transport";
+    static constexpr std::size_t max_scattered_pieces = Batch::max_copies;
+
+    static Result<std::unique_ptr<Iface>> open(Domain& domain);
+    static void bind_operations(uct_iface_ops_t& ops) noexcept;
+    static void fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept;
+    static uct::Estimate estimate(abi::Operation operation) noexcept;
+
+    unsigned progress();
+    [[nodiscard]] bool arm();
+    [[nodiscard]] const Alarm& alarm() const noexcept { return *alarm_; }
+    ucs_status_t flush(uct_completion_t* done);
+    ucs_status_t fence();
+
+    [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }
+    [[nodiscard]] Streams& streams() noexcept { return streams_; }
+    [[nodiscard]] Counters& counters() noexcept { return counters_; }
+
+    // Endpoints take turns, so that one peer's small copies need not wait behind another's large.
+    [[nodiscard]] Channel next_home_channel() noexcept { return Channel{endpoints_made_++}; }
+
+    // Every endpoint with work outstanding is on it.
+    [[nodiscard]] uct::WaitingList<Endpoint>& waiting() noexcept { return waiting_; }
+
+private:
+    Iface(std::shared_ptr<Runtime> runtime, Alarm alarm);
+
+    const std::shared_ptr<Runtime> runtime_;
+    const std::shared_ptr<const Alarm> alarm_;
+    Streams streams_;
+    std::uint32_t endpoints_made_ = 0;
+    uct::WaitingList<Endpoint> waiting_;
+    Counters counters_;
+};
+
+}  // namespace zipc::cuda

@@ -1,0 +1,60 @@
+#include "cuda/pointer.h"
+
+#include <array>
+
+namespace zipc::cuda {
+namespace {
+
+// The widths of the results are loosely documented, so each gets 8 zeroed bytes.
+template <std::size_t Count>
+Result<std::array<std::uint64_t, Count>> query(std::array<CUpointer_attribute, Count> attributes,
+                                               Address address)
+{
+    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+    std::array<std::uint64_t, Count> values{};
+    std::array<void*, Count> slots{};
+    for (std::size_t index = 0; index < Count; ++index) {
+        slots[index] = &values[index];
+    }
+    const Outcome asked = driver().pointer_attributes(Count, attributes.data(), slots.data(),
+                                                      device_pointer(address));
+    if (!asked) {
+        return asked.error();
+    }
+    return values;
+}
+
+}  // namespace
+
+Result<PointerFacts> inspect(Address address)
+{
+    const auto values = query(
+        std::array{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                   CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
+                   CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE},
+        address);
+    if (!values) {
+        return values.error();
+    }
+    const auto [type, managed, legacy, buffer, device, context, pool, handles, start, size] =
+        *values;
+    return PointerFacts{type == CU_MEMORYTYPE_DEVICE,
+                        managed != 0,
+                        legacy != 0,
+                        BufferId{buffer},
+                        static_cast<CUdevice>(device),
+                        reinterpret_cast<CUcontext>(context),
+                        reinterpret_cast<CUmemoryPool>(pool),
+                        handles,
+                        {Address{start}, size}};
+}
+
+Result<BufferId> buffer_at(Address address)
+{
+    const auto values = query(std::array{CU_POINTER_ATTRIBUTE_BUFFER_ID}, address);
+    return values ? Result(BufferId{values->front()}) : Result<BufferId>(values.error());
+}
+
+}  // namespace zipc::cuda

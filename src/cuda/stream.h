@@ -1,0 +1,86 @@
+#pragma once
+
+#include "base/alarm.h"
+#include "cuda/runtime.h"
+
+#include <deque>
+
+namespace zipc::cuda {
+
+// A point in a stream's work. Tickets count up and wrap.
+enum class Ticket : std::uint32_t {};
+
+// A CUDA stream that reports its progress by writing tickets to host memory, so that polling it
+// calls no driver function. It holds the mappings that its copies use until they have drained.
+class Stream {
+public:
+    enum class State { running, done, failed };
+
+    // The context must be current.
+    static Result<std::shared_ptr<Stream>> make(Runtime& runtime, std::shared_ptr<Context> context);
+
+    Stream(const Stream&) = delete;
+    Stream& operator=(const Stream&) = delete;
+    ~Stream();
+
+    [[nodiscard]] CUstream handle() const noexcept { return handle_; }
+    [[nodiscard]] Context& context() const noexcept { return *context_; }
+
+    // Marks the end of the work queued so far, and takes over the leases that it needs. The context
+    // must be current.
+    Ticket mark(std::vector<Imports::Lease>& leases);
+
+    // `failed` means that the work will never run, as after a sticky error.
+    [[nodiscard]] State state_of(Ticket ticket) const noexcept;
+
+    // A fault leaves the ticket unwritten, so a stream that has stood still is asked, now and then.
+    void look_for_faults();
+
+    // Blocks until all work has run or failed.
+    void wait() noexcept;
+
+    // Has the alarm sound when the work queued so far ends, well or badly. False if it cannot.
+    [[nodiscard]] bool sound_when_idle(const std::shared_ptr<const Alarm>& alarm);
+
+    // Any thread may call it.
+    void release_drained() noexcept;
+
+private:
+    using Clock = std::chrono::steady_clock;
+
+    // Shared with the driver's callback, which may come after the stream has gone.
+    struct Wakeup {
+        std::atomic<bool> due{false};
+        std::atomic<bool> saw_error{false};
+        std::shared_ptr<const Alarm> alarm;
+    };
+
+    Stream(std::shared_ptr<Context> context, Mapping page) noexcept
+        : context_(std::move(context)), page_(std::move(page))
+    {
+    }
+    Outcome open();
+    static void wake(CUstream stream, CUresult status, void* wakeup) noexcept;
+    [[nodiscard]] std::atomic<Ticket>& reached() const noexcept
+    {
+        return page_.as<std::atomic<Ticket>>();
+    }
+
+    const std::shared_ptr<Context> context_;
+    // Our own memory, registered: the driver's would be unmapped under us by a reset.
+    const Mapping page_;
+    bool registered_ = false;
+    CUdeviceptr reached_on_device_ = 0;
+    CUstream handle_ = nullptr;
+    Ticket last_marked_{};
+    std::atomic<bool> failed_{false};
+    Ticket last_seen_{};
+    std::optional<Clock::time_point> next_query_;
+    const std::shared_ptr<Wakeup> wakeup_ = std::make_shared<Wakeup>();
+
+    std::mutex leases_mutex_;
+    std::deque<std::pair<Ticket, Imports::Lease>> leases_;
+    Subscription chore_;
+};
+
+}  // namespace zipc::cuda

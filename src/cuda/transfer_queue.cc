@@ -1,0 +1,221 @@
+#include "cuda/transfer_queue.h"
+
+#include "base/log.h"
+#include "cuda/submit.h"
+#include "uct/objects.h"
+
+namespace zipc::cuda {
+
+Result<std::shared_ptr<Stream>> Streams::get(const std::shared_ptr<Context>& context,
+                                             Channel channel)
+{
+    std::shared_ptr<Stream>& stream = streams_[{context->device(), channel}];
+    if (stream == nullptr || &stream->context() != context.get()) {
+        const auto scope = context->enter();
+        auto made = scope ? Stream::make(runtime_, context) : scope.error();
+        if (!made) {
+            return made;
+        }
+        stream = std::move(*made);
+    }
+    return stream;
+}
+
+Outcome TransferQueue::post(Direction direction, const std::vector<Piece>& pieces,
+                            uct_completion_t* done)
+{
+    // An operation that joins the open batch calls no driver function at all.
+    const CUdevice device = pieces.front().residence.device;
+    std::optional<Contexts::Entered> entered;
+    if (batch_.empty() || context_->device() != device || context_->was_reset()) {
+        submit();
+        auto fresh = runtime_.contexts.enter(device);
+        if (!fresh) {
+            return fresh.error();
+        }
+        context_ = entered.emplace(std::move(*fresh)).context;
+    }
+
+    const auto forget = [](std::vector<Ready>* ready) { ready->clear(); };
+    const std::unique_ptr<std::vector<Ready>, decltype(forget)> forgotten_on_return(&ready_,
+                                                                                    forget);
+    std::size_t bytes = 0;
+    for (const Piece& piece : pieces) {
+        if (Outcome prepared = prepare(direction, piece, context_); !prepared) {
+            return prepared;
+        }
+        bytes += piece.local.length;
+    }
+    for (Ready& ready : ready_) {
+        append(direction, std::move(ready), entered.has_value());
+    }
+    if (done != nullptr) {
+        completions_.push_back(done);
+    }
+    counters_.add(direction == Direction::put ? Counter::cuda_put_bytes : Counter::cuda_get_bytes,
+                  bytes);
+    if (!runtime_.settings.batches || batch_.is_full()) {
+        entered ? submit_in_context() : submit();
+    }
+    return Done{};
+}
+
+Outcome TransferQueue::prepare(Direction direction, const Piece& piece,
+                               const std::shared_ptr<Context>& context)
+{
+    constexpr std::size_t part_alignment = 4 * KiB;
+    const std::size_t length = piece.local.length;
+    const bool splits = length >= runtime_.settings.split_threshold;
+    const Partition parts(
+        length, splits ? round_up(divide_up(length, channels_.count()), part_alignment) : length);
+    const RemoteWindow& window = piece.target.key->window();
+    // Within one process, one copy of a batch might read what another writes.
+    const bool is_own = window.key().owner == runtime_.node->id();
+    const Residence& residence = piece.residence;
+    const bool kernel_can_reach =
+        residence.device == context->device() &&
+        (residence.context == nullptr || residence.context == context->handle());
+
+    for (std::size_t index = 0; index < parts.count(); ++index) {
+        auto stream = streams_.get(context, channels_.channel_of(PartIndex{index}));
+        if (!stream) {
+            return stream.error();
+        }
+        auto lease = runtime_.map(window, context);
+        if (!lease) {
+            return lease.error();
+        }
+        const Part part = parts[PartIndex{index}];
+        const Address local = piece.local.base + part.offset;
+        const Address remote = piece.target.address + part.offset;
+        Copy copy{(*lease)->local(remote), device_pointer(local), part.length};
+        if (direction == Direction::get) {
+            std::swap(copy.to, copy.from);
+        }
+        ready_.push_back({copy,
+                          {direction == Direction::put ? remote : local, part.length},
+                          std::move(*stream),
+                          std::move(*lease),
+                          residence.range.base,
+                          kernel_can_reach,
+                          is_own});
+    }
+    if (parts.count() > 1) {
+        counters_.add(Counter::split_copies);
+    }
+    return Done{};
+}
+
+void TransferQueue::append(Direction direction, Ready ready, bool entered)
+{
+    if (ready.stream != stream_ || direction != direction_ || ready.must_go_alone ||
+        !batch_.accepts(ready.written)) {
+        entered ? submit_in_context() : submit();
+    }
+    stream_ = std::move(ready.stream);
+    direction_ = direction;
+    kernel_can_reach_ = ready.kernel_can_reach && (batch_.empty() || kernel_can_reach_);
+    const bool same_mapping = !leases_.empty() && &*leases_.back() == &*ready.lease;
+    const bool same_local =
+        std::exchange(last_local_allocation_, ready.local_allocation) == ready.local_allocation;
+    if (!same_mapping) {
+        leases_.push_back(std::move(ready.lease));
+    }
+    batch_.add(ready.copy, ready.written, same_mapping && same_local);
+}
+
+void TransferQueue::submit()
+{
+    if (batch_.empty()) {
+        return;
+    }
+    const auto scope = context_->enter();
+    if (!scope) {
+        fail(report(scope.error()));
+    }
+    submit_in_context();
+}
+
+void TransferQueue::submit_in_context()
+{
+    if (batch_.empty()) {
+        return;
+    }
+    if (failure_ == UCS_OK) {
+        CUfunction kernel =
+            kernel_can_reach_ && suits_the_kernel(batch_) ? context_->gather_kernel() : nullptr;
+        const Outcome queued =
+            kernel != nullptr           ? queue_as_kernel(batch_, stream_->handle(), kernel)
+            : runtime_.settings.batches ? queue_together(batch_, stream_->handle())
+                                        : queue_one_by_one(batch_, stream_->handle());
+        const Ticket ticket = stream_->mark(leases_);
+        steps_.push_back({stream_, ticket});
+        counters_.add(Counter::cuda_batches);
+        if (!queued) {
+            // A sticky error has stopped the marker too, and has been logged.
+            fail(stream_->state_of(ticket) == Stream::State::failed ? UCS_ERR_IO_ERROR
+                                                                    : report(queued.error()));
+        }
+    }
+    for (uct_completion_t* done : completions_) {
+        complete_after_all(*done);
+    }
+    batch_.clear();
+    leases_.clear();
+    completions_.clear();
+}
+
+void TransferQueue::complete_after_all(uct_completion_t& done)
+{
+    steps_.push_back({nullptr, {}, &done});
+}
+
+uct_completion_t* TransferQueue::take_finished()
+{
+    while (!steps_.empty()) {
+        Step& step = steps_.front();
+        if (step.stream != nullptr) {
+            if (step.stream->state_of(step.ticket) == Stream::State::running) {
+                step.stream->look_for_faults();
+            }
+            const Stream::State state = step.stream->state_of(step.ticket);
+            if (state == Stream::State::running) {
+                return nullptr;
+            }
+            if (state == Stream::State::failed) {
+                step.stream->wait();  // Has the cause logged, once.
+                fail(UCS_ERR_IO_ERROR);
+            }
+            step.stream->release_drained();
+        }
+        uct_completion_t* done = step.done;
+        steps_.pop_front();
+        if (done != nullptr) {
+            return done;
+        }
+    }
+    return nullptr;
+}
+
+void TransferQueue::wait_for_all() noexcept
+{
+    for (const Step& step : steps_) {
+        if (step.stream != nullptr &&
+            step.stream->state_of(step.ticket) == Stream::State::running) {
+            step.stream->wait();
+        }
+    }
+}
+
+bool TransferQueue::arm(const std::shared_ptr<const Alarm>& alarm)
+{
+    submit();
+    if (steps_.empty()) {
+        return false;
+    }
+    const Step& step = steps_.front();
+    return step.stream != nullptr && step.stream->state_of(step.ticket) == Stream::State::running &&
+           step.stream->sound_when_idle(alarm);
+}
+
+}  // namespace zipc::cuda

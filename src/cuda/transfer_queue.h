@@ -1,0 +1,111 @@
+#pragma once
+
+#include "copy/batch.h"
+#include "copy/parts.h"
+#include "cuda/remote_key.h"
+#include "cuda/stream.h"
+#include "cuda/window.h"
+
+namespace zipc::cuda {
+
+enum class Direction { put, get };
+
+// One contiguous piece of an operation, checked against its key and its local registration.
+struct Piece {
+    Range local;
+    Residence residence;
+    Target target;
+};
+
+// A worker's streams: for each device, one per channel, made on first use.
+class Streams {
+public:
+    explicit Streams(Runtime& runtime) noexcept : runtime_(runtime) {}
+
+    // The context must be current.
+    Result<std::shared_ptr<Stream>> get(const std::shared_ptr<Context>& context, Channel channel);
+
+private:
+    Runtime& runtime_;
+    std::map<std::pair<CUdevice, Channel>, std::shared_ptr<Stream>> streams_;
+};
+
+// One endpoint's transfers, from posting to completion, which come in the order of posting.
+// A batch that is still open must be submitted by the next progress, flush, fence or arm.
+class TransferQueue {
+public:
+    TransferQueue(Runtime& runtime, Streams& streams, Counters& counters, Channel home) noexcept
+        : runtime_(runtime),
+          streams_(streams),
+          counters_(counters),
+          channels_(runtime.settings.streams, home)
+    {
+    }
+
+    // If it fails, nothing was queued. Trouble after that shows in failure() and the completions.
+    Outcome post(Direction direction, const std::vector<Piece>& pieces, uct_completion_t* done);
+    void submit();
+
+    // Completes `done` after all that has been submitted.
+    void complete_after_all(uct_completion_t& done);
+
+    // The next completion that is due, if any.
+    uct_completion_t* take_finished();
+    void wait_for_all() noexcept;
+
+    // False if the caller must not sleep.
+    [[nodiscard]] bool arm(const std::shared_ptr<const Alarm>& alarm);
+
+    [[nodiscard]] bool is_idle() const noexcept { return batch_.empty() && steps_.empty(); }
+    [[nodiscard]] bool is_full() const noexcept { return steps_.size() >= max_steps; }
+
+    // Once a copy has failed, so does all that completes after it.
+    [[nodiscard]] ucs_status_t failure() const noexcept { return failure_; }
+    void fail(ucs_status_t status) noexcept { failure_ = failure_ == UCS_OK ? status : failure_; }
+
+private:
+    static constexpr std::size_t max_steps = 8192;
+
+    // Either work to wait for, or a completion to call.
+    struct Step {
+        std::shared_ptr<Stream> stream;
+        Ticket ticket{};
+        uct_completion_t* done = nullptr;
+    };
+
+    // A piece, or a part of one, with all that it needs in order to be queued.
+    struct Ready {
+        Copy copy;
+        Range written;
+        std::shared_ptr<Stream> stream;
+        Imports::Lease lease;
+        Address local_allocation;
+        bool kernel_can_reach;
+        bool must_go_alone;
+    };
+
+    Outcome prepare(Direction direction, const Piece& piece,
+                    const std::shared_ptr<Context>& context);
+    void append(Direction direction, Ready ready, bool entered);
+    void submit_in_context();
+
+    Runtime& runtime_;
+    Streams& streams_;
+    Counters& counters_;
+    const ChannelMap channels_;
+    ucs_status_t failure_ = UCS_OK;
+    std::deque<Step> steps_;
+    std::vector<Ready> ready_;  // Of the operation being posted.
+
+    // The open batch.
+    Batch batch_;
+    std::shared_ptr<Stream> stream_;
+    std::shared_ptr<Context> context_;
+    Direction direction_ = Direction::put;
+    bool kernel_can_reach_ = true;
+    Address last_local_allocation_{};
+    std::vector<Imports::Lease> leases_;
+    std::vector<uct_completion_t*> completions_;
+};
+
+}  // namespace zipc::cuda

@@ -1,0 +1,80 @@
+#include "uct/common_config.h"
+
+#include <cmath>
+#include <cstring>
+
+namespace zipc::uct {
+namespace {
+
+constexpr std::size_t default_max_regions = 4096;
+constexpr std::size_t default_max_size = std::size_t{512} << 30U;
+
+ucs_config_parser_t amount_parser(const char* syntax)
+{
+    ucs_config_parser_t parser = UCS_CONFIG_TYPE_MEMUNITS;
+    parser.read = [](const char* text, void* value, const void* argument) {
+        return std::strchr(text, '-') == nullptr ? ucs_config_sscanf_memunits(text, value, argument)
+                                                 : 0;
+    };
+    parser.arg = syntax;
+    return parser;
+}
+
+}  // namespace
+
+ucs_config_parser_t size_parser()
+{
+    return amount_parser(R"(size: <whole number>[b|kb|mb|gb], "inf", or "auto")");
+}
+
+ucs_config_parser_t count_parser()
+{
+    return amount_parser(R"(count: <number>[k], "inf", or "auto")");
+}
+
+ucs_config_field_t CommonConfig::as_field(const char* inherited_prefix)
+{
+    static std::array<ucs_config_field_t, 7> table{{
+        {"CACHE", "y", "Keep peers' memory mapped between operations.",
+         offsetof(CommonConfig, cache), UCS_CONFIG_TYPE_BOOL},
+        {"CACHE_MAX_REGIONS", "auto",
+         "The most peer allocations that stay mapped while not in use. \"auto\" is 4096.",
+         offsetof(CommonConfig, cache_max_regions), count_parser()},
+        {"CACHE_MAX_SIZE", "auto",
+         "The most bytes of peers' memory that stay mapped while not in use. \"auto\" is 512g.",
+         offsetof(CommonConfig, cache_max_size), size_parser()},
+        {"DIR", "",
+         "A directory for zipc's sockets, for containers that share no network namespace.\n"
+         "If empty, the sockets are abstract and leave no file.",
+         offsetof(CommonConfig, directory), UCS_CONFIG_TYPE_STRING},
+        {"TIMEOUT", "10s", "How long to wait for a peer to answer while connecting.",
+         offsetof(CommonConfig, timeout_seconds), UCS_CONFIG_TYPE_TIME},
+        {"REPORT", "",
+         "A file that receives zipc's counters as JSON when the last domain closes or the\n"
+         "process exits. %p stands for the pid, and %h for the host name.",
+         offsetof(CommonConfig, report), UCS_CONFIG_TYPE_STRING},
+        {},
+    }};
+    return {inherited_prefix, "", nullptr, 0, UCS_CONFIG_TYPE_TABLE(table.data())};
+}
+
+CacheLimits CommonConfig::cache_limits() const
+{
+    if (cache == 0) {
+        return {};
+    }
+    return {or_automatic(cache_max_regions, default_max_regions),
+            or_automatic(cache_max_size, default_max_size)};
+}
+
+Result<NodeSettings> CommonConfig::node_settings() const
+{
+    constexpr double one_day = 24 * 60 * 60;
+    if (!(timeout_seconds >= 1e-3 && timeout_seconds <= one_day)) {
+        return failure(UCS_ERR_INVALID_PARAM,
+                       "UCX_ZIPC_TIMEOUT is out of range; give a time from 1ms to 86400s");
+    }
+    return NodeSettings{directory, report, Link::Timeout(std::lround(timeout_seconds * 1000))};
+}
+
+}  // namespace zipc::uct

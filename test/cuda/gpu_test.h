@@ -1,0 +1,91 @@
+#pragma once
+
+#include "fake_cuda/control.h"
+#include "support/fixture.h"
+#include "support/gpu.h"
+
+#include <dlfcn.h>
+
+// The fake's controls, which a real driver lacks: FAKE(hold)(true).
+#define FAKE(name) \
+    reinterpret_cast<decltype(&fake_cuda_##name)>(::dlsym(RTLD_DEFAULT, "fake_cuda_" #name))
+
+namespace zipc::test {
+
+// A process with a GPU and a zipc_cuda interface, connected to the process at the other end.
+struct GpuPeer {
+    explicit GpuPeer(const Wire& wire, CUdevice device = 0, const char* transport = "zipc_cuda")
+        : gpu(device), session(transport), ep(session.pair_up(wire))
+    {
+    }
+
+    [[nodiscard]] UctRemote receive_window(const Wire& wire) const
+    {
+        return {session, ep, Offer::receive(wire)};
+    }
+
+    Gpu gpu;
+    UctSession session;
+    uct_ep_h ep;
+};
+
+// A filled buffer, registered and offered.
+struct Exposed {
+    Exposed(const GpuPeer& peer, const Wire& wire, std::size_t size, std::uint64_t seed,
+            GpuMemory kind = GpuMemory::legacy)
+        : buffer(size, kind), window(peer.session, buffer.bytes())
+    {
+        gpu_fill(buffer.bytes(), seed);
+        window.offer().send(wire);
+    }
+
+    GpuBuffer buffer;
+    UctWindow window;
+};
+
+// Gets the start of a window into fresh memory, and compares.
+inline bool remote_holds(const UctSession& session, const UctRemote& remote, std::size_t size,
+                         std::uint64_t seed)
+{
+    const GpuBuffer local(size);
+    GpuTransfers transfers(session, local.bytes());
+    return transfers.get(remote, local.bytes()) == UCS_INPROGRESS && transfers.finish() == UCS_OK &&
+           gpu_holds(local.bytes(), seed);
+}
+
+// These run on a real driver too.
+class GpuTest : public ProcessTest {
+protected:
+    // On the fake, each test has devices of its own.
+    GpuTest() { set_variable("FAKE_CUDA_MACHINE", scratch().filename()); }
+
+    // Tries something in another process, since this one must never initialise the driver.
+    static bool is_possible(const std::function<void()>& attempt)
+    {
+        Job job;
+        job.hub = [&](const std::vector<Wire>&) { attempt(); };
+        return job.run().empty();
+    }
+
+    // An owner that exposes one window until the initiator signals.
+    static Role exposing(std::size_t size, std::uint64_t seed, GpuMemory kind = GpuMemory::legacy)
+    {
+        return [=](const Wire& wire) {
+            const GpuPeer peer(wire);
+            const Exposed exposed(peer, wire, size, seed, kind);
+            wire.wait();
+        };
+    }
+};
+
+class FakeGpuTest : public GpuTest {
+protected:
+    void SetUp() override
+    {
+        if (!on_fake_driver()) {
+            GTEST_SKIP() << "needs the fake driver's controls";
+        }
+    }
+};
+
+}  // namespace zipc::test

@@ -1,0 +1,143 @@
+// UCP and ucx_perftest on GPU memory, beside stock cuda_copy.
+
+#include "cuda/gpu_test.h"
+#include "support/logs.h"
+#include "support/shell.h"
+#include "support/ucp_session.h"
+
+namespace zipc::test {
+namespace {
+
+constexpr const char* transports = "zipc,zipc_cuda,cuda_copy,self";
+
+class GpuUcp : public GpuTest, public testing::WithParamInterface<ucp_err_handling_mode_t> {
+protected:
+    struct Peer {
+        explicit Peer(const Wire& wire)
+            : ep((session.error_mode = GetParam(), session.pair_up(wire)))
+        {
+        }
+
+        Gpu gpu;
+        UcpSession session{UCS_THREAD_MODE_SINGLE, UCP_FEATURE_WAKEUP};
+        ucp_ep_h ep;
+    };
+
+    GpuUcp() { set_variable("UCX_TLS", transports); }
+
+    static constexpr std::size_t size = 3 * MiB + 5;
+};
+
+INSTANTIATE_TEST_SUITE_P(, GpuUcp,
+                         testing::Values(UCP_ERR_HANDLING_MODE_NONE, UCP_ERR_HANDLING_MODE_PEER),
+                         [](const auto& info) {
+                             return info.index == 0 ? "plain" : "peer_failure";
+                         });
+
+TEST_P(GpuUcp, PutGetAndRendezvousGoThroughZipcCuda)
+{
+    for (const GpuMemory kind : {GpuMemory::legacy, GpuMemory::virtual_by_file}) {
+        const auto owner = [&](const Wire& wire) {
+            const Peer peer(wire);
+            const GpuBuffer buffer(size, kind);
+            gpu_fill(buffer.bytes(), 1);
+            const UcpWindow window(peer.session, buffer.bytes());
+            window.offer().send(wire);
+            peer.session.wait(wire);
+            EXPECT_TRUE(gpu_holds(buffer.bytes(), 2));
+            gpu_fill(buffer.bytes(), 3);
+            peer.session.send(peer.ep, buffer.bytes());
+            peer.session.meet(wire);
+        };
+        run_pair(owner, [&](const Wire& wire) {
+            {
+                const Peer peer(wire);
+                const GpuBuffer local(size, kind);
+                const UcpRemote remote(peer.session, peer.ep, Offer::receive(wire));
+                must(remote.get(local.bytes()));
+                EXPECT_TRUE(gpu_holds(local.bytes(), 1));
+                gpu_fill(local.bytes(), 2);
+                must(remote.put(local.bytes()));
+                wire.signal();
+                peer.session.receive(local.bytes());
+                EXPECT_TRUE(gpu_holds(local.bytes(), 3));
+                peer.session.meet(wire);
+            }
+            EXPECT_EQ(counters().at("cuda_put_bytes"), size);
+            EXPECT_EQ(counters().at("cuda_get_bytes"), 2 * size);
+        });
+    }
+}
+
+TEST_P(GpuUcp, FreedAndReallocatedBuffersSendTheirOwnBytes)
+{
+    static constexpr std::uint64_t rounds = 8;
+    const auto sender = [](const Wire& wire) {
+        const Peer peer(wire);
+        for (std::uint64_t round = 0; round < rounds; ++round) {
+            const GpuBuffer buffer(size + round * MiB);
+            gpu_fill(buffer.slice(0, size), round);
+            peer.session.send(peer.ep, buffer.slice(0, size));
+        }
+        peer.session.meet(wire);
+    };
+    run_pair(sender, [this](const Wire& wire) {
+        {
+            const Peer peer(wire);
+            const GpuBuffer local(size);
+            for (std::uint64_t round = 0; round < rounds; ++round) {
+                peer.session.receive(local.bytes());
+                EXPECT_TRUE(gpu_holds(local.bytes(), round));
+            }
+            peer.session.meet(wire);
+        }
+        EXPECT_EQ(counters().at("cuda_get_bytes"), rounds * size);
+    });
+}
+
+TEST_P(GpuUcp, UnshareableMemoryFallsBackWithOneWarning)
+{
+    for (const GpuMemory kind :
+         {GpuMemory::managed, GpuMemory::default_pool, GpuMemory::virtual_with_no_handle}) {
+        const auto owner = [&](const Wire& wire) {
+            const Peer peer(wire);
+            const GpuBuffer buffer(size, kind);
+            gpu_fill(buffer.bytes(), 1);
+            const UcpWindow window(peer.session, buffer.bytes());
+            window.offer().send(wire);
+            peer.session.send(peer.ep, buffer.bytes());
+            peer.session.send(peer.ep, buffer.bytes());
+            peer.session.meet(wire);
+            EXPECT_TRUE(logged_once("slower transports will carry"));
+        };
+        run_pair(owner, [&](const Wire& wire) {
+            SCOPED_TRACE(raw(kind));
+            const Peer peer(wire);
+            const UcpRemote remote(peer.session, peer.ep, Offer::receive(wire));
+            for (int round = 0; round < 3; ++round) {
+                const GpuBuffer local(size);
+                gpu_fill(local.bytes(), 0);
+                round == 0 ? must(remote.get(local.bytes())) : peer.session.receive(local.bytes());
+                EXPECT_TRUE(gpu_holds(local.bytes(), 1));
+            }
+            peer.session.meet(wire);
+        });
+    }
+}
+
+class GpuPerftest : public GpuTest, public testing::WithParamInterface<std::string> {};
+INSTANTIATE_TEST_SUITE_P(, GpuPerftest,
+                         testing::Values("put_bw", "get", "ucp_put_bw", "ucp_get", "tag_bw"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(GpuPerftest, PassesAndZipcCudaCarriesTheBytes)
+{
+    const bool is_uct = GetParam() == "put_bw" || GetParam() == "get";
+    const CounterValues values = run_perftest(scratch(), transports,
+                                              "-m cuda -s 1048576 -n 50 -w 1 -t " + GetParam() +
+                                                  (is_uct ? " -x zipc_cuda -d cuda -D zcopy" : ""));
+    EXPECT_GE(values.at("cuda_put_bytes") + values.at("cuda_get_bytes"), 50 * MiB);
+}
+
+}  // namespace
+}  // namespace zipc::test
