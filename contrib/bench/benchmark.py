@@ -34,7 +34,7 @@ class Case:
 
     def perftest(self, effort: float) -> Perftest:
         iterations = min(
-            3000 * MIB // self.size, 500_000 if self.test != "ucp_put_bw" else 3_000_000
+            2000 * MIB // self.size, 500_000 if self.test != "ucp_put_bw" else 3_000_000
         )
         return Perftest(self.test, self.size, max(3, int(iterations * effort)), self.one_process)
 
@@ -135,12 +135,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--programs", type=Path, required=True, help="where bare-copy was built")
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"), help="output file")
     parser.add_argument("--quick", action="store_true", help="a few rows, in under a minute")
-    parser.add_argument("--rounds", type=int, help="runs of each contender (9; 3 if quick)")
+    parser.add_argument("--rounds", type=int, help="runs of each contender (5; 3 if quick)")
     parser.add_argument("--effort", type=float, help="scales each run's length (1; 0.3 if quick)")
     parser.add_argument("--only", default="", metavar="TEXT", help="rows whose name holds TEXT")
     arguments = parser.parse_args()
     if arguments.rounds is None:
-        arguments.rounds = 3 if arguments.quick else 9
+        arguments.rounds = 3 if arguments.quick else 5
     if arguments.effort is None:
         arguments.effort = 0.3 if arguments.quick else 1.0
     if arguments.rounds < 1 or not 0 < arguments.effort <= 1000:
