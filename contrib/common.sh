@@ -42,7 +42,10 @@ configure_build() {
 print_test_summary() {
     local build program log passed=0 failed=0 skipped=0 failures
     for build in "$@"; do
-        for program in unit-tests transport-tests; do
+        for program in unit-tests transport-tests cuda-tests; do
+            if [[ $program == cuda-tests ]] && ! grep -qs ^cuda_tests_test_SOURCES "$build/Makefile"; then
+                continue
+            fi
             log=$build/$program.log
             if [[ ! -f $log ]]; then
                 ((++failed))

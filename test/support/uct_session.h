@@ -6,6 +6,7 @@
 #include <ucs/async/async_fwd.h>
 #include <uct/api/uct.h>
 
+#include <array>
 #include <list>
 #include <memory>
 
@@ -13,6 +14,7 @@ namespace zipc::test {
 
 enum class Backing { allocated, registered };
 enum class Layout { short_, bcopy, zcopy, iov };
+inline constexpr std::array<Layout, 4> all_layouts{Layout::short_, Layout::bcopy, Layout::zcopy, Layout::iov};
 
 // What an initiator needs in order to reach a window.
 struct Offer {

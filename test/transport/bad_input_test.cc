@@ -9,7 +9,6 @@
 namespace zipc::test {
 namespace {
 
-constexpr std::array all_layouts{Layout::short_, Layout::bcopy, Layout::zcopy, Layout::iov};
 
 using BadInput = ProcessTest;
 class BadAccess : public ProcessTest, public testing::WithParamInterface<Backing> {};

@@ -11,7 +11,6 @@
 namespace zipc::test {
 namespace {
 
-constexpr std::array all_layouts{Layout::short_, Layout::bcopy, Layout::zcopy, Layout::iov};
 constexpr std::size_t max_bcopy = 64 * KiB;
 
 const char* counter_for(Backing backing)

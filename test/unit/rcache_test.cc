@@ -8,11 +8,11 @@
 namespace zipc::test {
 namespace {
 
-using Key = unsigned;
-using Keys = std::vector<Key>;
-constexpr Key key_count = 12;
+using Name = unsigned;
+using Names = std::vector<Name>;
+constexpr Name key_count = 12;
 
-constexpr std::size_t size_of(Key key)
+constexpr std::size_t size_of(Name key)
 {
     return 1 + key % 5;
 }
@@ -22,7 +22,7 @@ using Ledger = std::array<std::atomic<int>, key_count>;
 
 class FakeRegion {
 public:
-    FakeRegion(Ledger& ledger, Key key) : open_(&ledger[key]), contents_(std::make_unique<Key>(key))
+    FakeRegion(Ledger& ledger, Name key) : open_(&ledger[key]), contents_(std::make_unique<Name>(key))
     {
         ++*open_;
     }
@@ -30,31 +30,31 @@ public:
     [[nodiscard]] std::size_t size() const { return size_of(key()); }
 
     // On the heap, so that sanitizers see any use after closing.
-    [[nodiscard]] Key key() const { return *contents_; }
+    [[nodiscard]] Name key() const { return *contents_; }
 
 private:
     struct Close {
         void operator()(std::atomic<int>* open) const { --*open; }
     };
     std::unique_ptr<std::atomic<int>, Close> open_;
-    std::unique_ptr<Key> contents_;
+    std::unique_ptr<Name> contents_;
 };
 
 struct ConstantHash {
-    std::size_t operator()(Key /*key*/) const { return 42; }
+    std::size_t operator()(Name /*key*/) const { return 42; }
 };
 
 // The cache's rules, with no regard for cost.
 class Model {
 public:
     struct Entry {
-        Key key;
+        Name key;
     };
     using Lease = std::shared_ptr<Entry>;
 
     explicit Model(CacheLimits limits) : limits_(limits) {}
 
-    Lease acquire(Key key)
+    Lease acquire(Name key)
     {
         Lease lease = find(key) ? find(key) : std::make_shared<Entry>(Entry{key});
         lru_.remove(lease);
@@ -73,16 +73,16 @@ public:
         evict();
     }
 
-    void visit(Key key)
+    void visit(Name key)
     {
         if (lru_.size() >= limits_.entries / 2 || bytes() >= limits_.bytes / 2) {
             acquire(key);
         }
     }
 
-    void invalidate(Key key) { lru_.remove(find(key)); }
+    void invalidate(Name key) { lru_.remove(find(key)); }
 
-    [[nodiscard]] Lease find(Key key) const
+    [[nodiscard]] Lease find(Name key) const
     {
         for (const Lease& entry : lru_) {
             if (entry->key == key) {
@@ -92,9 +92,9 @@ public:
         return nullptr;
     }
 
-    [[nodiscard]] Keys keys() const
+    [[nodiscard]] Names keys() const
     {
-        Keys keys;
+        Names keys;
         for (const Lease& entry : lru_) {
             keys.push_back(entry->key);
         }
@@ -126,25 +126,25 @@ private:
 template <typename Hash>
 class Cache : public testing::Test {
 protected:
-    using Subject = MappingCache<Key, FakeRegion, Hash>;
+    using Subject = MappingCache<Name, FakeRegion, Hash>;
     using Lease = typename Subject::Lease;
     using Visit = typename Subject::Visit;
 
-    Lease acquire(Subject& cache, Key key)
+    Lease acquire(Subject& cache, Name key)
     {
         return std::move(*cache.acquire(key, [&] { return Result(FakeRegion(open_, key)); }));
     }
 
-    std::unique_ptr<Lease> hold(Subject& cache, Key key)
+    std::unique_ptr<Lease> hold(Subject& cache, Name key)
     {
         return std::make_unique<Lease>(acquire(cache, key));
     }
 
-    void use(Subject& cache, Key key) { EXPECT_EQ(acquire(cache, key)->key(), key); }
+    void use(Subject& cache, Name key) { EXPECT_EQ(acquire(cache, key)->key(), key); }
 
-    static void invalidate(Subject& cache, Key outdated)
+    static void invalidate(Subject& cache, Name outdated)
     {
-        cache.invalidate_if([=](Key key, const FakeRegion&) { return key == outdated; });
+        cache.invalidate_if([=](Name key, const FakeRegion&) { return key == outdated; });
     }
 
     void TearDown() override
@@ -157,7 +157,7 @@ protected:
     Ledger open_{};
 };
 
-using Hashes = testing::Types<std::hash<Key>, ConstantHash>;
+using Hashes = testing::Types<std::hash<Name>, ConstantHash>;
 TYPED_TEST_SUITE(Cache, Hashes);
 
 TYPED_TEST(Cache, PinnedEntryIsPassedOverByEvictionThenInvalidatedByAMissThenReleased)
@@ -166,21 +166,21 @@ TYPED_TEST(Cache, PinnedEntryIsPassedOverByEvictionThenInvalidatedByAMissThenRel
     auto pinned = this->hold(cache, 0);
     this->use(cache, 1);
     this->use(cache, 2);
-    EXPECT_EQ(cache.keys_oldest_first(), (Keys{0, 2}));
+    EXPECT_EQ(cache.keys_oldest_first(), (Names{0, 2}));
     EXPECT_EQ(cache.first_broken_invariant(), std::nullopt);
 
     EXPECT_TRUE(cache.acquire(3, [&] {
         this->invalidate(cache, 0);
         return Result(FakeRegion(this->open_, 3));
     }));
-    EXPECT_EQ(cache.keys_oldest_first(), (Keys{2, 3}));
+    EXPECT_EQ(cache.keys_oldest_first(), (Names{2, 3}));
     EXPECT_EQ(cache.first_broken_invariant(), std::nullopt);
     EXPECT_EQ((*pinned)->key(), 0);
     EXPECT_EQ(this->open_[0], 1);
 
     pinned.reset();
     EXPECT_EQ(this->open_[0], 0);
-    EXPECT_EQ(cache.keys_oldest_first(), (Keys{2, 3}));
+    EXPECT_EQ(cache.keys_oldest_first(), (Names{2, 3}));
     EXPECT_EQ(cache.first_broken_invariant(), std::nullopt);
 }
 
@@ -202,7 +202,7 @@ TYPED_TEST(Cache, FailedOpenChangesNothing)
     const auto failed =
         cache.acquire(1, []() -> Result<FakeRegion> { return quiet_failure(UCS_ERR_IO_ERROR); });
     EXPECT_EQ(failed.error().status, UCS_ERR_IO_ERROR);
-    EXPECT_EQ(cache.keys_oldest_first(), Keys{0});
+    EXPECT_EQ(cache.keys_oldest_first(), Names{0});
 }
 
 TYPED_TEST(Cache, RegionInvalidatedDuringAVisitClosesWhenTheVisitEnds)
@@ -236,7 +236,7 @@ TYPED_TEST(Cache, FollowsTheModelThroughRandomSteps)
 
         for (unsigned step = 0; step < 600; ++step) {
             SCOPED_TRACE(testing::Message() << "seed " << seed << ", step " << step);
-            const Key key = random() % key_count;
+            const Name key = random() % key_count;
             const unsigned choice = random() % 10;
             if (choice < 4) {
                 held.emplace_back(this->acquire(cache, key), model.acquire(key));
@@ -260,7 +260,7 @@ TYPED_TEST(Cache, FollowsTheModelThroughRandomSteps)
 
             ASSERT_EQ(cache.first_broken_invariant(), std::nullopt);
             ASSERT_EQ(cache.keys_oldest_first(), model.keys());
-            for (Key each = 0; each < key_count; ++each) {
+            for (Name each = 0; each < key_count; ++each) {
                 std::set<Model::Lease> alive{nullptr, model.find(each)};
                 for (const auto& [lease, modelled] : held) {
                     alive.insert(modelled->key == each ? modelled : nullptr);
@@ -280,7 +280,7 @@ TYPED_TEST(Cache, KeepsItsInvariantAndNeverClosesUnderAUserAcrossThreads)
         typename TestFixture::Subject::Visitor visitor(cache);
         std::optional<typename TestFixture::Lease> held;
         for (unsigned step = 0; step < 20000; ++step) {
-            const Key key = random() % key_count;
+            const Name key = random() % key_count;
             if (random() % 16 == 0) {
                 this->invalidate(cache, key);
             } else if (const typename TestFixture::Visit visit{visitor, hints[key], key}) {
@@ -304,8 +304,8 @@ TYPED_TEST(Cache, KeepsItsInvariantAndNeverClosesUnderAUserAcrossThreads)
     for (std::thread& thread : threads) {
         thread.join();
     }
-    const Keys cached = cache.keys_oldest_first();
-    for (Key key = 0; key < key_count; ++key) {
+    const Names cached = cache.keys_oldest_first();
+    for (Name key = 0; key < key_count; ++key) {
         EXPECT_EQ(this->open_[key], std::count(cached.begin(), cached.end(), key));
     }
 }
