@@ -33,9 +33,8 @@ class Case:
         return f"UCT {self.test}" + (", one process" if self.one_process else "")
 
     def perftest(self, effort: float) -> Perftest:
-        iterations = min(
-            2000 * MIB // self.size, 500_000 if self.test != "ucp_put_bw" else 3_000_000
-        )
+        # Perftest's put tests also time a closing round, which would weigh on a run of few.
+        iterations = max(32, min(2000 * MIB // self.size, 1_000_000))
         return Perftest(self.test, self.size, max(3, int(iterations * effort)), self.one_process)
 
 
@@ -106,7 +105,7 @@ def measure_idle_peers(runner: Runner, rounds: int, effort: float) -> list[Speed
 def measure_memory(runner: Runner, effort: float) -> list[MemoryRow]:
     show_progress("memory\n")
     residency = runner.many_peers(["residency", str(IDLE_PEERS)], "am_bytes", IDLE_PEERS * MIB)
-    cycles = int(CYCLES * effort) + 1
+    cycles = max(1, int(CYCLES * effort))
     growth = runner.many_peers(["cycles", str(cycles)], "get_bytes", cycles * 4 * KIB)
     # Leaking the smallest heap block once in ten cycles would pass this limit four times over.
     no_growth = 64 * KIB

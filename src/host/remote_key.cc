@@ -15,7 +15,8 @@ bool has_path(const RemoteWindow& window)
 
 }  // namespace
 
-Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key)
+Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key,
+                                                   ucs_sys_device_t /*local_device*/)
 {
     auto opened = uct::OpenedKey<Runtime>::open(key, MemoryKind::host);
     if (!opened) {

@@ -9,7 +9,7 @@ namespace zipc::host {
 class RemoteKey : public ForkStamp {
 public:
     // UCS_ERR_UNREACHABLE makes UCP carry the window's traffic in active messages instead.
-    static Result<std::unique_ptr<RemoteKey>> open(const Key& key);
+    static Result<std::unique_ptr<RemoteKey>> open(const Key& key, ucs_sys_device_t local_device);
 
     explicit RemoteKey(uct::OpenedKey<Runtime> opened) noexcept
         : runtime_(std::move(opened.runtime)), window_(std::move(opened.window))

@@ -137,7 +137,8 @@ public:
     template <typename Deliver>
     unsigned drain(const Deliver& deliver)
     {
-        constexpr unsigned max_batch = 16;
+        // Looking at the slot behind a lone message would put a cache miss before its reply.
+        const unsigned max_batch = in_a_stream_ ? 16 : 1;
         unsigned count = 0;
         for (; count < max_batch; ++count) {
             RingLayout::Slot& slot = ring_.slot_at(next_);
@@ -154,7 +155,8 @@ public:
             next_.step_over(header.length);
             deliver(static_cast<uct::AmId>(header.id), Bytes{data, header.length});
         }
-        if (count != 0) {
+        in_a_stream_ = count != 0;
+        if (in_a_stream_) {
             ring_.consumed.store(next_, std::memory_order_release);
         }
         return count;
@@ -163,6 +165,7 @@ public:
 private:
     RingLayout& ring_;
     RingLayout::Position next_{};
+    bool in_a_stream_ = false;
     bool broken_ = false;
 };
 
