@@ -45,4 +45,5 @@ zipc $PACKAGE_VERSION
   zipc_cuda   $zipc_cuda_summary
   compiler    $CXX $CXXFLAGS $WARNING_FLAGS
   tests       $zipc_tests
+  GPU tests   $zipc_gpu_tests
 "])

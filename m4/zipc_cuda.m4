@@ -28,8 +28,10 @@ AS_CASE([$zipc_have_cuda,$with_cuda],
     [0,check], [zipc_cuda_summary="no; $zipc_cuda_remedy"],
     [AC_MSG_ERROR([no usable CUDA Toolkit for --with-cuda=$with_cuda; $zipc_cuda_remedy])])
 AM_CONDITIONAL([HAVE_CUDA], [test $zipc_have_cuda = 1])
-AM_CONDITIONAL([TEST_CUDA],
-    [test $zipc_have_cuda = 1 && test -e "$zipc_ucx_libdir/ucx/libuct_cuda.so.0"])
+AS_IF([test $zipc_have_cuda = 1 && test -e "$zipc_ucx_libdir/ucx/libuct_cuda.so.0"],
+    [zipc_gpu_tests=yes],
+    [zipc_gpu_tests="no (they need zipc_cuda, and --with-ucx for a UCX with CUDA modules)"])
+AM_CONDITIONAL([TEST_CUDA], [test "$zipc_gpu_tests" = yes])
 AC_DEFINE_UNQUOTED([ZIPC_HAVE_CUDA], [$zipc_have_cuda], [Whether zipc_cuda is built.])
 AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([CUDA_PREFIX], [$zipc_cuda_prefix])

@@ -20,6 +20,7 @@ Result<Allocation> Allocation::under(Range window, Contexts& contexts)
     if (!facts) {
         return facts.error();
     }
+    const RelaxedCapture relaxed;
     Allocation allocation;
     if (const Outcome classified = allocation.classify(*facts); !classified) {
         return classified.error();
@@ -45,9 +46,7 @@ Result<Allocation> Allocation::under(Range window, Contexts& contexts)
         outcome = driver().ipc_get(&handle, device_pointer(allocation.range().base));
         allocation.pointer_ = OpaqueHandle::of(handle);
     } else if (outcome && allocation.kind_ == AllocationKind::pool) {
-        CUmemPoolPtrExportData data{};
-        outcome = driver().pool_export_pointer(&data, device_pointer(allocation.range().base));
-        allocation.pointer_ = OpaqueHandle::of(data);
+        outcome = allocation.export_pool_pointer();
     }
     if (!outcome) {
         return outcome.error();
@@ -152,6 +151,26 @@ Outcome Allocation::share(const Export& export_to, std::size_t length, HandleReq
     return exported;
 }
 
+Outcome Allocation::share_pool(HandleRequest::Reply& reply, std::vector<Descriptor>& files) const
+{
+    return share([this](auto* to) { return driver().pool_export(to, pool_, handle_type_, 0); },
+                 range().length, reply, files);
+}
+
+// Allocations can be shared only once their pool has been.
+Outcome Allocation::export_pool_pointer()
+{
+    HandleRequest::Reply unused{};
+    std::vector<Descriptor> files;
+    Outcome outcome = share_pool(unused, files);
+    if (outcome) {
+        CUmemPoolPtrExportData data{};
+        outcome = driver().pool_export_pointer(&data, device_pointer(range().base));
+        pointer_ = OpaqueHandle::of(data);
+    }
+    return outcome;
+}
+
 Outcome Allocation::describe(std::size_t first_piece, Contexts& contexts,
                              HandleRequest::Reply& reply, std::vector<Descriptor>& files) const
 {
@@ -166,8 +185,7 @@ Outcome Allocation::describe(std::size_t first_piece, Contexts& contexts,
         return entered.error();
     }
     if (kind_ == AllocationKind::pool) {
-        return share([this](auto* to) { return driver().pool_export(to, pool_, handle_type_, 0); },
-                     range().length, reply, files);
+        return share_pool(reply, files);
     }
     for (std::size_t index = first_piece;
          index < pieces_.size() && reply.piece_count < reply.pieces.size(); ++index) {

@@ -45,6 +45,9 @@ private:
     Outcome classify(const PointerFacts& facts);
     Outcome find_pieces(Range window, const PointerFacts& facts);
 
+    Outcome export_pool_pointer();
+    Outcome share_pool(HandleRequest::Reply& reply, std::vector<Descriptor>& files) const;
+
     template <typename Export>
     Outcome share(const Export& export_to, std::size_t length, HandleRequest::Reply& reply,
                   std::vector<Descriptor>& files) const;

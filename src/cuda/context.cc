@@ -43,6 +43,7 @@ Scope::~Scope()
 
 Result<std::shared_ptr<Context>> Context::retain(CUdevice device, bool with_kernel)
 {
+    const RelaxedCapture relaxed;
     CUcontext handle = nullptr;
     if (const Outcome retained = driver().primary_retain(&handle, device); !retained) {
         return retained.error();
@@ -161,6 +162,31 @@ Result<std::shared_ptr<Context>> Contexts::latest(CUdevice device)
         known = std::move(*fresh);
     }
     return known;
+}
+
+std::optional<CUdevice> Contexts::device_known_to_ucx_as(ucs_sys_device_t name)
+{
+    const std::lock_guard lock(mutex_);
+    const auto [entry, is_new] = by_ucx_name_.try_emplace(name);
+    ucs_sys_bus_id_t bus{};
+    if (is_new && name != UCS_SYS_DEVICE_ID_UNKNOWN &&
+        ucs_topo_get_device_bus_id(name, &bus) == UCS_OK) {
+        int count = 0;
+        driver().device_count.unchecked(&count);
+        for (CUdevice device = 0; device < count; ++device) {
+            const auto has = [device](CUdevice_attribute attribute, int wanted) {
+                int value = -1;
+                driver().device_attribute.unchecked(&value, attribute, device);
+                return value == wanted;
+            };
+            if (has(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, bus.domain) &&
+                has(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, bus.bus) &&
+                has(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, bus.slot)) {
+                entry->second = device;
+            }
+        }
+    }
+    return entry->second;
 }
 
 std::optional<CUdevice> device_in_use() noexcept

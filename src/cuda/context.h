@@ -2,6 +2,8 @@
 
 #include "cuda/driver.h"
 
+#include <uct/api/uct.h>
+
 #include <atomic>
 #include <map>
 #include <memory>
@@ -56,6 +58,7 @@ public:
     void give_back(const Release& release) noexcept
     {
         if (const auto scope = enter_to_give_back()) {
+            const RelaxedCapture relaxed;
             release();
         }
     }
@@ -90,12 +93,15 @@ public:
     // Replaces a context that has been reset.
     Result<Entered> enter(CUdevice device);
 
+    std::optional<CUdevice> device_known_to_ucx_as(ucs_sys_device_t name);
+
 private:
     Result<std::shared_ptr<Context>> latest(CUdevice device);
 
     const bool with_kernel_;
     std::mutex mutex_;
     std::map<CUdevice, std::shared_ptr<Context>> by_device_;
+    std::map<ucs_sys_device_t, std::optional<CUdevice>> by_ucx_name_;
 };
 
 // The device of the calling thread's context, or else the first that the process has in use.

@@ -66,12 +66,6 @@ const Driver& driver() noexcept
     return loaded;
 }
 
-void relax_capture_mode() noexcept
-{
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    loaded.exchange_capture_mode.unchecked(&mode);
-}
-
 Error driver_failure(const char* call, CUresult code)
 {
     const char* name = nullptr;

@@ -34,6 +34,7 @@ struct Call<CUresult (*)(Arguments...)> {
     CALL(init, cuInit, 2000) \
     CALL(error_name, cuGetErrorName, 6000) \
     CALL(device_count, cuDeviceGetCount, 2000) \
+    CALL(device_attribute, cuDeviceGetAttribute, 2000) \
     CALL(primary_retain, cuDevicePrimaryCtxRetain, 7000) \
     CALL(primary_release, cuDevicePrimaryCtxRelease, 11000) \
     CALL(primary_state, cuDevicePrimaryCtxGetState, 7000) \
@@ -95,9 +96,27 @@ bool load_driver();
 // Only after load_driver() has succeeded.
 const Driver& driver() noexcept;
 
-// Keeps this thread's calls from breaking a graph that the application is capturing. It is for
-// zipc's own threads.
-void relax_capture_mode() noexcept;
+// While it lives, this thread may query, wait and allocate though another thread is capturing a
+// graph. Otherwise the driver would refuse those calls, and spoil the capture.
+class RelaxedCapture {
+public:
+    RelaxedCapture() noexcept
+        : exchanged_(driver().exchange_capture_mode.unchecked(&mode_) == CUDA_SUCCESS)
+    {
+    }
+    RelaxedCapture(const RelaxedCapture&) = delete;
+    RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+    ~RelaxedCapture()
+    {
+        if (exchanged_) {
+            driver().exchange_capture_mode.unchecked(&mode_);
+        }
+    }
+
+private:
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+    const bool exchanged_;
+};
 
 constexpr CUdeviceptr device_pointer(Address address) noexcept
 {

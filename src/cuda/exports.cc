@@ -42,6 +42,7 @@ void Exports::on_free(ucm_event_type_t /*type*/, ucm_event_t* event, void* self)
 {
     auto& exports = *static_cast<Exports*>(self);
     const Range freed{address_of(event->mem_type.address), event->mem_type.size};
+    ++exports.frees_;
     if (!exports.stamp_.inherited() && exports.node_.table().revoke_allocations_in(freed)) {
         exports.see_revocations_through();
     }
@@ -128,27 +129,37 @@ Outcome Exports::lend(const HandleRequest& request, Server::Call& call)
     const std::shared_ptr<const Listed> listed = found->second;
     lock.unlock();
 
-    relax_capture_mode();
     call.subscribe_to_notices();
-    const Range range = listed->allocation.range();
-    if (!is_live(*listed, request.first_piece == 0 ? range : Range{})) {
+    if (listed->pool == PoolId::none) {
+        return send_handles(*listed, request.first_piece, call);
+    }
+    // The loan comes first, so that a free either sees it or is seen.
+    loans_.add({listed, &listed->listing}, call.presence());
+    Outcome sent = send_handles(*listed, request.first_piece, call);
+    if (!sent) {
+        loans_.take_back(request.allocation, call.presence());
+    }
+    return sent;
+}
+
+Outcome Exports::send_handles(const Listed& listed, std::size_t first_piece, Server::Call& call)
+{
+    const RelaxedCapture relaxed;
+    const Range range = listed.allocation.range();
+    if (!is_live(listed, first_piece == 0 ? range : Range{})) {
         return freed_memory();
     }
     HandleRequest::Reply reply{};
     std::vector<Descriptor> files;
-    if (Outcome described =
-            listed->allocation.describe(request.first_piece, contexts_, reply, files);
+    if (Outcome described = listed.allocation.describe(first_piece, contexts_, reply, files);
         !described) {
         return described;
     }
-    reply.slot = listed->listing.name().slot;
-    reply.pool = listed->pool;
+    reply.slot = listed.listing.name().slot;
+    reply.pool = listed.pool;
     Attachments attachments;
     for (const Descriptor& file : files) {
         attachments.push_back(&file);
-    }
-    if (reply.kind == AllocationKind::pool) {
-        loans_.add({listed, &listed->listing}, call.presence());
     }
     return call.answer(reply, attachments);
 }

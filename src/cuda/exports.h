@@ -29,6 +29,9 @@ public:
 
     [[nodiscard]] Node& node() const noexcept { return node_; }
 
+    // Goes up whenever this process frees or unmaps GPU memory.
+    [[nodiscard]] std::uint64_t frees() const noexcept { return frees_; }
+
     Result<std::shared_ptr<const Listed>> allocation_under(Range window);
 
     // Asks the driver, since not every way of freeing has a hook; and revokes it if it has gone.
@@ -44,6 +47,7 @@ private:
     void see_revocations_through() noexcept;
     PoolId pool_id_of(const Allocation& allocation);
     Outcome lend(const HandleRequest& request, Server::Call& call);
+    Outcome send_handles(const Listed& listed, std::size_t first_piece, Server::Call& call);
     bool review_allocations();
 
     Node& node_;
@@ -51,6 +55,7 @@ private:
     Reaper& reaper_;
     const ForkStamp stamp_;
     bool hooked_ = false;
+    std::atomic<std::uint64_t> frees_{0};
     Loans loans_;
 
     std::mutex mutex_;  // Guards all below.

@@ -20,6 +20,7 @@ public:
     explicit Loans(Server& server);
 
     void add(std::shared_ptr<const WindowTable::Listing> allocation, Server::Presence borrower);
+    void take_back(WindowId allocation, const Server::Presence& borrower);
 
     // Waits until no revoked allocation is on loan; those that outlast the limit are given up. It
     // never blocks on a lock and does not allocate, so it can run inside the application's free.
@@ -31,8 +32,6 @@ private:
         Server::Presence borrower;
         bool given_up = false;
     };
-
-    void take_back(WindowId allocation, const Server::Presence& borrower);
 
     std::mutex mutex_;
     std::list<Loan> loans_;

@@ -147,8 +147,12 @@ Result<PeerMapping> Opener::open(const RemoteWindow& window,
             owner->link().post(LoanReturn{id});
         });
     }
-    // The driver may refuse a handle while an old mapping of the same address is still closing.
-    reaper_.wait_for_burials(node_.timeout());
+    // Letting closes finish first keeps memory use flat, but one may be blocked behind a kernel.
+    // Only a pool's pointer must not be imported again while it is being freed.
+    constexpr std::chrono::milliseconds usual_close{5};
+    reaper_.wait_for_burials(handles->reply.kind == AllocationKind::pool ? node_.timeout()
+                                                                         : usual_close);
+    const RelaxedCapture relaxed;
     auto import = open_by_kind(window, *handles, context);
     if (!import) {
         return Error{import.error().status, "cannot map GPU memory of pid " +
@@ -184,20 +188,42 @@ Opener::Opened Opener::open_by_kind(const RemoteWindow& window, Handles& handles
         return own;
     }
     switch (handles.reply.kind) {
-    case AllocationKind::legacy: {
-        auto import = std::make_unique<LegacyImport>(context);
-        CUdeviceptr base = 0;
-        const Outcome opened = driver().ipc_open(&base, handles.reply.pointer.as<CUipcMemHandle>(),
-                                                 CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-        import->base = opened ? base : 0;
-        return opened ? Opened(std::move(import)) : Opened(opened.error());
-    }
+    case AllocationKind::legacy:
+        return open_legacy(handles.reply.pointer.as<CUipcMemHandle>(), context);
     case AllocationKind::virtual_memory:
         return open_virtual(window, handles, context->device());
     case AllocationKind::pool:
         return open_from_pool(window.key().owner, handles, context);
     }
     return malformed_handles();
+}
+
+// The driver may refuse a handle while an old mapping of the same address is open. Copies may still
+// be using that one; once they have drained, the reaper closes it.
+Opener::Opened Opener::open_legacy(const CUipcMemHandle& handle,
+                                   const std::shared_ptr<Context>& context) const
+{
+    auto import = std::make_unique<LegacyImport>(context);
+    const auto deadline = std::chrono::steady_clock::now() + node_.timeout() / 10;
+    for (;;) {
+        CUdeviceptr base = 0;
+        const CUresult code =
+            driver().ipc_open.unchecked(&base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+        if (code == CUDA_SUCCESS) {
+            import->base = base;
+            return {std::move(import)};
+        }
+        Error error = driver_failure(driver().ipc_open.name, code);
+        if (code != CUDA_ERROR_ALREADY_MAPPED) {
+            return error;
+        }
+        if (std::chrono::steady_clock::now() >= deadline) {
+            error.text += "; release older keys and pointers to that peer's freed memory";
+            return error;
+        }
+        reaper_.poke();
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
 }
 
 Opener::Opened Opener::open_virtual(const RemoteWindow& window, Handles& handles,

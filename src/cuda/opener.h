@@ -78,6 +78,7 @@ private:
     Result<Handles> fetch(const RemoteWindow& window, std::size_t first_piece) const;
     Opened open_by_kind(const RemoteWindow& window, Handles& handles,
                         const std::shared_ptr<Context>& context);
+    Opened open_legacy(const CUipcMemHandle& handle, const std::shared_ptr<Context>& context) const;
     Opened open_virtual(const RemoteWindow& window, Handles& handles, CUdevice device) const;
     Opened open_from_pool(ProcessId owner, Handles& handles,
                           const std::shared_ptr<Context>& context);

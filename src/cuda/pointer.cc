@@ -40,9 +40,11 @@ Result<PointerFacts> inspect(Address address)
     }
     const auto [type, managed, legacy, buffer, device, context, pool, handles, start, size] =
         *values;
+    // Some drivers deny that cudaMalloc memory has a legacy handle. Nothing else looks like this.
+    const bool is_plain = context != 0 && pool == 0 && handles == 0;
     return PointerFacts{type == CU_MEMORYTYPE_DEVICE,
                         managed != 0,
-                        legacy != 0,
+                        legacy != 0 || is_plain,
                         BufferId{buffer},
                         static_cast<CUdevice>(device),
                         reinterpret_cast<CUcontext>(context),

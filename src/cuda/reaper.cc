@@ -103,7 +103,7 @@ void Reaper::wait_for_burials(std::chrono::milliseconds limit)
 void Reaper::run()
 {
     constexpr std::chrono::milliseconds tick{20};
-    relax_capture_mode();
+    const RelaxedCapture relaxed;
     std::optional<Clock::time_point> next_tick;
     const auto has_news = [this] { return stopping_ || poked_ || newest_ != nullptr; };
     std::unique_lock lock(mutex_);

@@ -4,7 +4,7 @@
 
 namespace zipc::cuda {
 
-Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key)
+Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key, ucs_sys_device_t local_device)
 {
     auto opened = uct::OpenedKey<Runtime>::open(key, MemoryKind::cuda);
     if (!opened) {
@@ -15,7 +15,11 @@ Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key)
     // open it. Then the first transfer finds out.
     const bool worth_opening =
         unpacked->window_.has_backing() && unpacked->runtime_->settings.caches;
-    const std::optional<CUdevice> device = worth_opening ? device_in_use() : std::nullopt;
+    std::optional<CUdevice> device;
+    if (worth_opening) {
+        device = unpacked->runtime_->contexts.device_known_to_ucx_as(local_device);
+        device = device ? device : device_in_use();
+    }
     if (!device) {
         return unpacked;
     }

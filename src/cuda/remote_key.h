@@ -9,7 +9,7 @@ namespace zipc::cuda {
 class RemoteKey : public ForkStamp {
 public:
     // Opens the memory, so that UCP can still choose another transport if that fails.
-    static Result<std::unique_ptr<RemoteKey>> open(const Key& key);
+    static Result<std::unique_ptr<RemoteKey>> open(const Key& key, ucs_sys_device_t local_device);
 
     explicit RemoteKey(uct::OpenedKey<Runtime> opened) noexcept
         : runtime_(std::move(opened.runtime)), window_(std::move(opened.window))

@@ -10,7 +10,8 @@ Result<std::shared_ptr<Stream>> Stream::make(Runtime& runtime, std::shared_ptr<C
     if (!page) {
         return page.error();
     }
-    std::shared_ptr<Stream> stream(new Stream(std::move(context), std::move(*page)));
+    std::shared_ptr<Stream> stream(
+        new Stream(*runtime.reaper, std::move(context), std::move(*page)));
     if (const Outcome opened = stream->open(); !opened) {
         return opened.error();
     }
@@ -24,6 +25,7 @@ Result<std::shared_ptr<Stream>> Stream::make(Runtime& runtime, std::shared_ptr<C
 
 Outcome Stream::open()
 {
+    const RelaxedCapture relaxed;
     // After a fork, copy-on-write must not move us off the page that the GPU writes.
     ::madvise(page_.data(), page_.size(), MADV_DONTFORK);
     Outcome outcome =
@@ -63,15 +65,20 @@ Ticket Stream::mark(std::vector<Imports::Lease>& leases)
                                         CU_STREAM_WRITE_VALUE_DEFAULT) != CUDA_SUCCESS) {
         wait();
     }
+    bool holds_revoked_memory = false;
     try {
         const std::lock_guard lock(leases_mutex_);
         for (Imports::Lease& lease : leases) {
+            holds_revoked_memory |= lease->is_outdated();
             leases_.emplace_back(last_marked_, std::move(lease));
         }
     } catch (const std::bad_alloc&) {
         wait();  // Then the rest need not be held.
     }
     leases.clear();
+    if (holds_revoked_memory) {
+        reaper_.poke();  // It heard of that before this stream had the lease.
+    }
     return last_marked_;
 }
 
@@ -116,7 +123,7 @@ void Stream::wait() noexcept
     });
     if (code == CUDA_SUCCESS) {
         reached().store(last_marked_, std::memory_order_release);
-    } else if (!failed_.exchange(true) && code != CUDA_ERROR_DEINITIALIZED) {
+    } else if (reached() != last_marked_ && !failed_.exchange(true)) {
         guarded([&] {
             const Error cause = driver_failure("a copy", code);
             context_->report_fault(failure(

@@ -55,8 +55,8 @@ private:
         std::shared_ptr<const Alarm> alarm;
     };
 
-    Stream(std::shared_ptr<Context> context, Mapping page) noexcept
-        : context_(std::move(context)), page_(std::move(page))
+    Stream(Reaper& reaper, std::shared_ptr<Context> context, Mapping page) noexcept
+        : reaper_(reaper), context_(std::move(context)), page_(std::move(page))
     {
     }
     Outcome open();
@@ -66,6 +66,7 @@ private:
         return page_.as<std::atomic<Ticket>>();
     }
 
+    Reaper& reaper_;
     const std::shared_ptr<Context> context_;
     // Our own memory, registered: the driver's would be unmapped under us by a reset.
     const Mapping page_;

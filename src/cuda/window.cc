@@ -1,6 +1,11 @@
 #include "cuda/window.h"
 
 namespace zipc::cuda {
+namespace {
+
+constexpr std::size_t smallest_piece = 2 * MiB;
+
+}  // namespace
 
 Result<Residence> residence_of(Address buffer)
 {
@@ -80,14 +85,29 @@ Result<Residence> Window::residence(Range buffer)
         found->range = found->is_virtual ? range_ : narrowed(range_, found->range);
         residence_ = *found;
     }
-    Range& known = residence_->range;
-    if (residence_->is_virtual && known.overlaps(buffer) && buffer.end() > known.end()) {
-        const auto last = inspect(buffer.base + (buffer.length - 1));
-        if (last && last->is_virtual()) {
-            known.length = buffer.end() - known.base;
-        }
+    // As in key(): only a registration that ends with a piece can have been cut short by UCP.
+    if (residence_->is_virtual && raw(range_.end()) % smallest_piece == 0 &&
+        !range_.contains(buffer)) {
+        stretch_over(buffer);
     }
     return *residence_;
+}
+
+// Only over memory that is mapped, and only until something is next unmapped.
+void Window::stretch_over(Range buffer)
+{
+    Range& known = residence_->range;
+    if (const std::uint64_t frees = exports_.frees();
+        std::exchange(frees_at_stretch_, frees) != frees) {
+        known = range_;
+    }
+    while (known.overlaps(buffer) && known.end() < buffer.end()) {
+        const auto next = inspect(known.end());
+        if (!next || !next->is_virtual()) {
+            return;
+        }
+        known.length += smallest_piece;
+    }
 }
 
 }  // namespace zipc::cuda

@@ -38,12 +38,14 @@ private:
     };
 
     Result<const Extent*> extent_over(Range range, Range packed);
+    void stretch_over(Range buffer);
 
     Exports& exports_;
     const Range range_;
 
     std::mutex mutex_;  // Guards all below.
     std::optional<Residence> residence_;
+    std::uint64_t frees_at_stretch_ = 0;
     std::list<Extent> extents_;
 };
 

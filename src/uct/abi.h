@@ -127,7 +127,12 @@ struct MdOps {
 #endif
 };
 
-struct UnpackParams;
+struct UnpackParams {
+    static constexpr std::uint64_t has_sys_device = 1U << 0U;
+
+    std::uint64_t field_mask;
+    ucs_sys_device_t sys_device;
+};
 
 struct CompareParams {
     std::uint64_t field_mask;

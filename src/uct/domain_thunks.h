@@ -192,16 +192,22 @@ private:
 
     static ucs_status_t rkey_unpack(abi::Component* /*component*/, const void* buffer,
 #if ZIPC_SINCE(19)
-                                    const abi::UnpackParams* /*params*/,
+                                    const abi::UnpackParams* params,
 #endif
                                     uct_rkey_t* rkey, void** handle) noexcept
     {
+        ucs_sys_device_t local_device = UCS_SYS_DEVICE_ID_UNKNOWN;
+#if ZIPC_SINCE(19)
+        if (params != nullptr && (params->field_mask & abi::UnpackParams::has_sys_device) != 0) {
+            local_device = params->sys_device;
+        }
+#endif
         return guarded([&] {
             const auto key = unpack_key(*static_cast<const PackedKey*>(buffer));
             if (!key) {
                 return report(key.error());
             }
-            auto opened = RemoteKey::open(*key);
+            auto opened = RemoteKey::open(*key, local_device);
             if (!opened) {
                 return report(opened.error());
             }

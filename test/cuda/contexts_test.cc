@@ -151,6 +151,13 @@ TEST_F(GpuContexts, InitiatorResetsItsDeviceAndKeepsUsingTheKey)
                 const UctRemote remote = peer.receive_window(wire);
                 for (int round = 0; round < 3; ++round) {
                     EXPECT_TRUE(remote_holds(peer.session, remote, MiB, 1));
+                    {
+                        const GpuBuffer local(MiB);
+                        EXPECT_EQ(remote.get(local.bytes()), UCS_INPROGRESS);
+                        static_cast<void>(peer.session.sleep(std::chrono::seconds(30)));
+                        peer.session.progress_until(
+                            [&] { return uct_ep_flush(peer.ep, 0, nullptr) == UCS_OK; });
+                    }
                     peer.gpu.reset();  // The last shuts CUDA down before UCX.
                 }
             }

@@ -48,6 +48,26 @@ TEST_F(GpuBadInput, IsRefusedBeforeAnythingIsQueued)
     });
 }
 
+TEST_F(GpuBadInput, LocalVirtualMemoryWithAHoleIsRefused)
+{
+    constexpr std::size_t piece = GpuBuffer::piece_size;
+    run_pair(exposing(3 * piece, 1), [&](const Wire& wire) {
+        const GpuPeer peer(wire);
+        const UctRemote remote = peer.receive_window(wire);
+        GpuBuffer segment(3 * piece, GpuMemory::virtual_by_file);
+        GpuTransfers transfers(peer.session, segment.slice(0, piece));  // As UCP registers it.
+        EXPECT_EQ(transfers.get(remote, segment.bytes()), UCS_INPROGRESS);
+        must(transfers.finish());
+        EXPECT_TRUE(gpu_holds(segment.bytes(), 1));
+
+        must(cuMemUnmap(on_device(segment.bytes()) + piece, piece));
+        EXPECT_EQ(transfers.get(remote, segment.bytes()), UCS_ERR_INVALID_ADDR);
+        EXPECT_TRUE(logged_once("local buffer"));
+        segment.abandon();
+        wire.signal();
+    });
+}
+
 TEST_F(GpuBadInput, InvalidSettingIsRefusedByName)
 {
     run_alone([] {

@@ -388,6 +388,41 @@ TEST_F(GpuCache, RevokedMappingClosesAfterItsCopyThoughProgressIsNeverCalled)
     });
 }
 
+TEST_F(GpuCache, MappingRevokedInAnOpenBatchClosesOnceThatIsSubmitted)
+{
+    const auto owner = [](const Wire& wire) {
+        const GpuPeer peer(wire);
+        {
+            const Exposed exposed(peer, wire, 2 * MiB, 1);
+            wire.wait();
+        }
+        wire.meet();
+    };
+    run_pair(owner, [](const Wire& wire) {
+        set_variable("UCX_ZIPC_CUDA_BATCH", "y");
+        const GpuPeer peer(wire);
+        const UctRemote remote = peer.receive_window(wire);
+        const GpuBuffer local(KiB);
+        EXPECT_EQ(remote.get(local.bytes()), UCS_INPROGRESS);
+        wire.meet();
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        must(uct_ep_fence(peer.ep, 0));
+        spin_until([] { return FAKE(live_imports)() == 0; });
+        wire.signal();
+    });
+}
+
+TEST_F(GpuCache, HandleThatIsStillMappedIsTriedAgain)
+{
+    run_pair(exposing(KiB, 1), [](const Wire& wire) {
+        const GpuPeer peer(wire);
+        FAKE(fail)("cuIpcOpenMemHandle", 1, CUDA_ERROR_ALREADY_MAPPED);
+        EXPECT_TRUE(remote_holds(peer.session, peer.receive_window(wire), KiB, 1));
+        EXPECT_EQ(FAKE(calls)("cuIpcOpenMemHandle"), 2);
+        wire.signal();
+    });
+}
+
 TEST_F(GpuCache, SendingAndFreeingTenTimesTheDeviceNeverRunsOut)
 {
     static constexpr std::size_t size = 16 * MiB;
@@ -409,7 +444,7 @@ TEST_F(GpuCache, SendingAndFreeingTenTimesTheDeviceNeverRunsOut)
         const GpuPeer peer(wire);
         for (std::size_t round = 0; round < rounds; ++round) {
             EXPECT_TRUE(remote_holds(peer.session, peer.receive_window(wire), KiB, round));
-            EXPECT_EQ(FAKE(live_imports)(), 1);
+            spin_until([] { return FAKE(live_imports)() == 1; });
             wire.signal();
         }
     });

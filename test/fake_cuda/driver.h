@@ -116,6 +116,7 @@ struct Pool {
     CUmemoryPool handle = nullptr;
     std::shared_ptr<Memory> identity;
     Access access;
+    bool exported = false;  // Its pointers can be exported only after that.
 };
 
 // A CUmemGenericAllocationHandle, as a pointer like the other handles.

@@ -542,8 +542,11 @@ CUresult cuMemPoolExportToShareableHandle(void* shareable, CUmemoryPool handle,
                                           CUmemAllocationHandleType type, unsigned long long flags)
 {
     return call("cuMemPoolExportToShareableHandle", Needs::initialisation, [&] {
-        return flags != 0 ? CUDA_ERROR_INVALID_VALUE
-                          : export_memory(shareable, *driver().pools.at(handle)->identity, type);
+        Pool& pool = *driver().pools.at(handle);
+        const CUresult result =
+            flags != 0 ? CUDA_ERROR_INVALID_VALUE : export_memory(shareable, *pool.identity, type);
+        pool.exported |= result == CUDA_SUCCESS;
+        return result;
     });
 }
 
@@ -563,7 +566,7 @@ CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData* data, CUdeviceptr addres
     return call("cuMemPoolExportPointer", Needs::initialisation, [&] {
         const Region* region = region_at(address);
         if (region == nullptr || region->kind != Kind::pooled || region->extent.base != address ||
-            region->memory->imported() || region->memory->description().handle_types == 0) {
+            region->memory->imported() || !region->pool->exported) {
             return CUDA_ERROR_INVALID_VALUE;
         }
         write_token(data, {region->memory->id()});

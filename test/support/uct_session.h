@@ -14,7 +14,8 @@ namespace zipc::test {
 
 enum class Backing { allocated, registered };
 enum class Layout { short_, bcopy, zcopy, iov };
-inline constexpr std::array<Layout, 4> all_layouts{Layout::short_, Layout::bcopy, Layout::zcopy, Layout::iov};
+inline constexpr std::array<Layout, 4> all_layouts{Layout::short_, Layout::bcopy, Layout::zcopy,
+                                                   Layout::iov};
 
 // What an initiator needs in order to reach a window.
 struct Offer {

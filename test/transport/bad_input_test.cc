@@ -9,7 +9,6 @@
 namespace zipc::test {
 namespace {
 
-
 using BadInput = ProcessTest;
 class BadAccess : public ProcessTest, public testing::WithParamInterface<Backing> {};
 INSTANTIATE_TEST_SUITE_P(, BadAccess, testing::Values(Backing::allocated, Backing::registered),

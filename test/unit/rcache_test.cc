@@ -22,7 +22,8 @@ using Ledger = std::array<std::atomic<int>, key_count>;
 
 class FakeRegion {
 public:
-    FakeRegion(Ledger& ledger, Name key) : open_(&ledger[key]), contents_(std::make_unique<Name>(key))
+    FakeRegion(Ledger& ledger, Name key)
+        : open_(&ledger[key]), contents_(std::make_unique<Name>(key))
     {
         ++*open_;
     }
