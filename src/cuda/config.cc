@@ -5,7 +5,7 @@ namespace zipc::cuda {
 ucs_config_field_t* Config::fields()
 {
     static std::array<ucs_config_field_t, 7> table{{
-        uct::CommonConfig::as_field("ZIPC_"),
+        uct::CommonConfig::as_field(),
         {"BATCH", "n",
          "Collect copies until the next progress, flush or fence, and give them to the driver\n"
          "together.",

@@ -14,7 +14,7 @@ constexpr std::size_t default_split_threshold = 1 * MiB;
 ucs_config_field_t* Config::fields()
 {
     static std::array<ucs_config_field_t, 6> table{{
-        uct::CommonConfig::as_field(""),
+        uct::CommonConfig::as_field(),
         {"COPY_LOOP", "auto",
          "The loop for copies from BULK_THRESH up: memcpy, AVX2 with prefetching, or streaming\n"
          "stores with AVX2 or AVX-512. \"auto\" chooses by the processor.",

@@ -32,7 +32,7 @@ ucs_config_parser_t count_parser()
     return amount_parser(R"(count: <number>[k], "inf", or "auto")");
 }
 
-ucs_config_field_t CommonConfig::as_field(const char* inherited_prefix)
+ucs_config_field_t CommonConfig::as_field()
 {
     static std::array<ucs_config_field_t, 7> table{{
         {"CACHE", "y", "Keep peers' memory mapped between operations.",
@@ -55,7 +55,8 @@ ucs_config_field_t CommonConfig::as_field(const char* inherited_prefix)
          offsetof(CommonConfig, report), UCS_CONFIG_TYPE_STRING},
         {},
     }};
-    return {inherited_prefix, "", nullptr, 0, UCS_CONFIG_TYPE_TABLE(table.data())};
+    // UCX reads a sub-table under its name too. With none, UCX_DIR would count as ours.
+    return {"ZIPC_", "", nullptr, 0, UCS_CONFIG_TYPE_TABLE(table.data())};
 }
 
 CacheLimits CommonConfig::cache_limits() const

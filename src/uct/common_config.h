@@ -11,7 +11,7 @@ namespace zipc::uct {
 // The variables that both transports read, as UCX's parser fills them in.
 struct CommonConfig {
     // Embeds them at the start of a domain's settings.
-    static ucs_config_field_t as_field(const char* inherited_prefix);
+    static ucs_config_field_t as_field();
 
     [[nodiscard]] CacheLimits cache_limits() const;
     [[nodiscard]] Result<NodeSettings> node_settings() const;
