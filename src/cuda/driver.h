@@ -80,6 +80,7 @@ struct Call<CUresult (*)(Arguments...)> {
     CALL(launch, cuLaunchKernel, 4000)
 
 struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name.
 #define ZIPC_DECLARE(member, symbol, version) Call<PFN_##symbol##_v##version> member;
     ZIPC_DRIVER_CALLS(ZIPC_DECLARE)
 #undef ZIPC_DECLARE
