@@ -191,8 +191,10 @@ double median(const Rounds& rounds, std::size_t figure)
 void print_table(const std::vector<Rounds>& results)
 {
     std::printf(
-        "\nMedian microseconds a piece: in all (of that, posting), and speed over "
-        "cuda_ipc's\n%-20s",
+        "\n%s\n%-20s",
+        on_fake_driver()
+            ? "On the fake driver"
+            : "Median microseconds a piece: in all (of that, posting), and speed over cuda_ipc's",
         "");
     for (const Workload& workload : workloads()) {
         std::printf("%-28s", workload.title);
