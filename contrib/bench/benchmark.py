@@ -167,8 +167,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     machine = describe_machine(arguments.launcher)
     print(f"\n{machine}\nMedians of {rounds} interleaved runs, ± half the interquartile range.")
-    print(f"Targets are set against UCX 1.22, and are also met at {BARE_SHARE}x the bare copy.\n")
-    print(tables(speeds, memory))
+    with_targets = "UCX 1.22" in machine  # They are ratios to that release's own transports.
+    print(f"A target is also met at {BARE_SHARE}x the bare copy.\n" if with_targets else "")
+    print(tables(speeds, memory, with_targets))
     report = {
         "machine": machine,
         "speed": [row.as_json() for row in speeds],

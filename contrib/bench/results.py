@@ -102,9 +102,11 @@ def best(contenders: dict[str, Series]) -> Series | None:
     return max(contenders.values(), key=Series.median) if contenders else None
 
 
-def tables(speeds: Sequence[SpeedRow], memory: Sequence[MemoryRow]) -> str:
+def tables(speeds: Sequence[SpeedRow], memory: Sequence[MemoryRow], with_targets: bool) -> str:
     heads = ["work", "size", "zipc", "rival", "which", "ratio", "target", "bare", "ratio", "met"]
-    text = _table(heads, [row.cells() for row in speeds])
+    shown = [at for at, head in enumerate(heads) if with_targets or head not in ("target", "met")]
+    lines = [[cells[at] for at in shown] for cells in [heads, *(row.cells() for row in speeds)]]
+    text = _table(lines[0], lines[1:])
     if memory:
         heads = ["resident memory", "measured", "target", "met"]
         text += "\n\n" + _table(heads, [row.cells() for row in memory])
