@@ -1,12 +1,22 @@
-BENCHMARK_TOOLS = bare-copy many-peers
-EXTRA_PROGRAMS += bare-copy many-peers
+BENCHMARK_TOOLS = bare-copy bare-load many-peers ucp-load
+EXTRA_PROGRAMS += bare-copy bare-load many-peers ucp-load
 CLEANFILES += $(BENCHMARK_TOOLS)
 
 bare_copy_SOURCES = contrib/bench/bare_copy.cc
 bare_copy_LDADD = $(CORE_LIBS)
 bare_copy_LDFLAGS = $(UCX_LDFLAGS)
 
-many_peers_SOURCES = contrib/bench/many_peers.cc
+LOAD_FILES = contrib/bench/load.cc contrib/bench/load.h
+
+bare_load_SOURCES = contrib/bench/bare_load.cc $(LOAD_FILES)
+bare_load_LDADD = libsessions.a $(CORE_LIBS)
+bare_load_LDFLAGS = $(UCX_LDFLAGS)
+
+ucp_load_SOURCES = contrib/bench/ucp_load.cc $(LOAD_FILES)
+ucp_load_LDADD = libsessions.a $(UCP_LIBS)
+ucp_load_LDFLAGS = $(UCX_LDFLAGS)
+
+many_peers_SOURCES = contrib/bench/many_peers.cc $(LOAD_FILES)
 many_peers_LDADD = libsessions.a $(UCP_LIBS)
 many_peers_LDFLAGS = $(UCX_LDFLAGS)
 
@@ -34,4 +44,5 @@ endif
 
 EXTRA_DIST += contrib/gpu/bundle.sh contrib/gpu/run.sh
 EXTRA_DIST += contrib/common.sh contrib/demo.sh contrib/test.sh \
-	contrib/bench/benchmark.py contrib/bench/results.py contrib/bench/runners.py
+	contrib/bench/benchmark.py contrib/bench/loads.py contrib/bench/results.py \
+	contrib/bench/runners.py

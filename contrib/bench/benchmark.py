@@ -11,10 +11,22 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from results import BARE_SHARE, MemoryRow, SpeedRow, record, tables
-from runners import MIB, STOCK_SETTINGS, ZIPC, BenchmarkError, Perftest, Runner, all_cores
+from loads import measure_loads
+from results import BARE_SHARE, MemoryRow, SpeedRow, memory_table, record, speed_table
+from runners import (
+    KIB,
+    MIB,
+    ZIPC,
+    BenchmarkError,
+    Perftest,
+    Runner,
+    all_cores,
+    interleaved,
+    show_progress,
+    stock,
+)
 
-KIB = 1024
+STOCK = (stock("sm,self"), stock("posix,self"))
 IDLE_PEERS = 64
 CYCLES = 100_000
 
@@ -26,8 +38,11 @@ class Case:
     target: float | None = None  # Against the best stock setting; None if only against the bare.
     quick: bool = False
     one_process: bool = False
+    owner_parts: bool = False
 
     def title(self) -> str:
+        if self.owner_parts:
+            return f"{self.test}, owner takes parts"
         if self.target is not None:
             return self.test
         return f"UCT {self.test}" + (", one process" if self.one_process else "")
@@ -35,7 +50,8 @@ class Case:
     def perftest(self, effort: float) -> Perftest:
         # Perftest's put tests also time a closing round, which would weigh on a run of few.
         iterations = max(32, min(2000 * MIB // self.size, 1_000_000))
-        return Perftest(self.test, self.size, max(3, int(iterations * effort)), self.one_process)
+        iterations = max(3, int(iterations * effort))
+        return Perftest(self.test, self.size, iterations, self.one_process, self.owner_parts)
 
 
 LARGE = (64 * KIB, MIB, 16 * MIB, 256 * MIB)
@@ -50,6 +66,8 @@ CASES = (
     Case("ucp_put_bw", MIB, 1, quick=True),
     Case("ucp_put_bw", 16 * MIB, 1.6, quick=True),
     Case("ucp_put_bw", 256 * MIB, 1.6),
+    Case("ucp_put_bw", MIB, 1.3, owner_parts=True),
+    Case("ucp_put_bw", 16 * MIB, 2.5, owner_parts=True),
     Case("tag_lat", 8, 1, quick=True),
     Case("tag_bw", 8, 1, quick=True),
     *(Case(test, size) for test in ("put_bw", "get") for size in LARGE),
@@ -58,28 +76,16 @@ CASES = (
 )
 
 
-def show_progress(text: str) -> None:
-    print(text, end="", file=sys.stderr, flush=True)
-
-
 def measure_case(runner: Runner, case: Case, rounds: int, effort: float) -> SpeedRow:
     row = SpeedRow(case.title(), case.size, case.target)
     run = case.perftest(effort)
-    settings = [ZIPC, *(STOCK_SETTINGS if case.target else ())]
-    show_progress(f"{row.work}, {case.size} bytes ")
-    for _ in range(rounds):
-        for setting in settings:
-            rate = runner.perftest_rate(run, setting)
-            if setting == ZIPC:
-                row.zipc.rates.append(rate)
-            else:
-                record(row.rivals, setting, rate)
+    contenders = [ZIPC, *(STOCK if case.target else ())]
+    for turn in interleaved(f"{row.work}, {case.size} bytes", contenders, rounds):
+        for contender in turn:
+            row.add(contender.name, runner.perftest_rate(run, contender), is_rival=True)
         if case.size >= KIB:
             for way, rate in runner.bare_rates(run).items():
                 record(row.bare, way, rate)
-        settings.append(settings.pop(0))  # No setting always runs first.
-        show_progress(".")
-    show_progress("\n")
     return row
 
 
@@ -88,10 +94,11 @@ def measure_idle_peers(runner: Runner, rounds: int, effort: float) -> list[Speed
     rows = {
         test: SpeedRow(f"{test}, {IDLE_PEERS} idle peers", 8, 0.9) for test in ("tag_lat", "tag_bw")
     }
+    least = {"am_bytes": 8 * 6 * messages}
     show_progress("idle peers ")
     for _ in range(rounds):
         crowded, alone = (
-            runner.many_peers(["tags", str(peers), str(messages)], "am_bytes", 8 * 6 * messages)
+            runner.figures("many-peers", ["tags", str(peers), str(messages)], ZIPC, least)
             for peers in (IDLE_PEERS, 0)
         )
         for test, row in rows.items():
@@ -104,9 +111,13 @@ def measure_idle_peers(runner: Runner, rounds: int, effort: float) -> list[Speed
 
 def measure_memory(runner: Runner, effort: float) -> list[MemoryRow]:
     show_progress("memory\n")
-    residency = runner.many_peers(["residency", str(IDLE_PEERS)], "am_bytes", IDLE_PEERS * MIB)
+    residency = runner.figures(
+        "many-peers", ["residency", str(IDLE_PEERS)], ZIPC, {"am_bytes": IDLE_PEERS * MIB}
+    )
     cycles = max(1, int(CYCLES * effort))
-    growth = runner.many_peers(["cycles", str(cycles)], "get_bytes", cycles * 4 * KIB)
+    growth = runner.figures(
+        "many-peers", ["cycles", str(cycles)], ZIPC, {"get_bytes": cycles * 4 * KIB}
+    )
     # Leaking the smallest heap block once in ten cycles would pass this limit four times over.
     no_growth = 64 * KIB
     return [
@@ -131,12 +142,17 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--launcher", type=Path, required=True, help="the installed zipc command")
     parser.add_argument("--perftest", type=Path, required=True, help="stock ucx_perftest")
-    parser.add_argument("--programs", type=Path, required=True, help="where bare-copy was built")
+    parser.add_argument("--programs", type=Path, required=True, help="where ucp-load was built")
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"), help="output file")
     parser.add_argument("--quick", action="store_true", help="a few rows, in under a minute")
     parser.add_argument("--rounds", type=int, help="runs of each contender (5; 3 if quick)")
     parser.add_argument("--effort", type=float, help="scales each run's length (1; 0.3 if quick)")
-    parser.add_argument("--only", default="", metavar="TEXT", help="rows whose name holds TEXT")
+    parser.add_argument(
+        "--only",
+        action="append",
+        metavar="TEXT",
+        help="rows whose name holds TEXT; may be repeated",
+    )
     arguments = parser.parse_args()
     if arguments.rounds is None:
         arguments.rounds = 3 if arguments.quick else 5
@@ -152,7 +168,8 @@ def run(arguments: argparse.Namespace) -> None:
     rounds, effort = arguments.rounds, arguments.effort
 
     def wanted(name: str, quick: bool = False) -> bool:
-        return arguments.only.lower() in name.lower() and (quick or not arguments.quick)
+        named = any(text.lower() in name.lower() for text in arguments.only or [""])
+        return named and (quick or not arguments.quick)
 
     speeds = [
         measure_case(runner, case, rounds, effort)
@@ -161,18 +178,24 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     if wanted("idle peers"):
         speeds += measure_idle_peers(runner, rounds, effort)
+    workloads = measure_loads(runner, wanted, rounds, effort)
     memory = measure_memory(runner, effort) if wanted("memory") else []
-    if not speeds and not memory:
-        raise BenchmarkError(f"no row's name holds {arguments.only!r}")
+    if not speeds and not workloads and not memory:
+        raise BenchmarkError(f"no row's name holds {' or '.join(map(repr, arguments.only))}")
 
     machine = describe_machine(arguments.launcher)
     print(f"\n{machine}\nMedians of {rounds} interleaved runs, ± half the interquartile range.")
     with_targets = "UCX 1.22" in machine  # They are ratios to that release's own transports.
     print(f"A target is also met at {BARE_SHARE}x the bare copy.\n" if with_targets else "")
-    print(tables(speeds, memory, with_targets))
+    tables = [
+        speed_table(speeds, with_targets, with_others=False),
+        speed_table(workloads, with_targets, with_others=True),
+        memory_table(memory),
+    ]
+    print("\n\n".join(filter(None, tables)))
     report = {
         "machine": machine,
-        "speed": [row.as_json() for row in speeds],
+        "speed": [row.as_json() for row in speeds + workloads],
         "memory": [row.as_json() for row in memory],
     }
     arguments.json.write_text(json.dumps(report, indent=1) + "\n")

@@ -3,11 +3,10 @@
 //   many-peers residency PEERS            resident bytes for each connected peer
 //   many-peers cycles CYCLES              growth over register-transfer-free cycles
 
+#include "load.h"
 #include "support/observe.h"
 #include "support/pattern.h"
 #include "support/ucp_session.h"
-
-#include <sched.h>
 
 #include <array>
 #include <iostream>
@@ -16,22 +15,8 @@ namespace {
 
 using namespace zipc;
 using namespace zipc::test;
+using bench::pin_to_nth_core;
 using Wires = std::vector<Wire>;
-
-void pin_to_nth_core(unsigned wanted)
-{
-    cpu_set_t allowed;
-    cpu_set_t chosen;
-    ::sched_getaffinity(0, sizeof(allowed), &allowed);
-    CPU_ZERO(&chosen);
-    wanted %= CPU_COUNT(&allowed);
-    for (unsigned core = 0; CPU_COUNT(&chosen) == 0; ++core) {
-        if (CPU_ISSET(core, &allowed) && wanted-- == 0) {
-            CPU_SET(core, &chosen);
-        }
-    }
-    ::sched_setaffinity(0, sizeof(chosen), &chosen);
-}
 
 template <typename Step>
 double per_second(std::size_t count, const Step& step)

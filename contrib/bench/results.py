@@ -35,12 +35,26 @@ class SpeedRow:
     work: str
     size: int
     target: float | None  # The ratio to the best rival that zipc is to reach.
+    as_time: bool = False  # Even though the size is large.
+    limit_seconds: float | None = None  # A target that needs no rival.
     zipc: Series = field(default_factory=lambda: Series("zipc"))
     rivals: dict[str, Series] = field(default_factory=dict)
     bare: dict[str, Series] = field(default_factory=dict)
+    beside: dict[str, Series] = field(default_factory=dict)  # Shown, but no target rests on them.
 
-    def met(self) -> bool:
+    def add(self, contender: str, rate: float, is_rival: bool) -> None:
+        if contender == self.zipc.name:
+            self.zipc.rates.append(rate)
+        else:
+            record(self.rivals if is_rival else self.beside, contender, rate)
+
+    def met(self) -> bool | None:
+        """None if the row has no target."""
         rival, bare = best(self.rivals), best(self.bare)
+        if self.limit_seconds is not None:
+            return 1 / self.zipc.median() < self.limit_seconds
+        if rival is not None and self.target is None:
+            return None
         by_rival = rival is not None and self.target is not None and self.over(rival) >= self.target
         return by_rival or (bare is not None and self.over(bare) >= BARE_SHARE)
 
@@ -51,9 +65,12 @@ class SpeedRow:
         rival, bare = best(self.rivals), best(self.bare)
         cells = [self.work, _size(self.size), self._speed(self.zipc)]
         cells += [self._speed(rival), rival.name, f"{self.over(rival):.2f}x"] if rival else [""] * 3
-        cells += [f"{self.target:g}x" if self.target else ""]
+        limit = f"{self.limit_seconds * 1e3:g} ms" if self.limit_seconds else ""
+        cells += [f"{self.target:g}x" if self.target else limit]
         cells += [self._speed(bare), f"{self.over(bare):.2f}x"] if bare else [""] * 2
-        return [*cells, _verdict(self.met())]
+        others = [one for one in (*self.beside.values(), *self.rivals.values()) if one is not rival]
+        also = "; ".join(f"{one.name} {self._speed(one)}" for one in others)
+        return [*cells, _verdict(self.met()), also]
 
     def as_json(self) -> dict[str, object]:
         rival, bare = best(self.rivals), best(self.bare)
@@ -62,18 +79,19 @@ class SpeedRow:
             "bytes": self.size,
             "zipc": self.zipc.as_json(),
             "rivals": [series.as_json() for series in self.rivals.values()],
+            "beside": [series.as_json() for series in self.beside.values()],
             "bare": bare.as_json() if bare else None,
             "ratio": self.over(rival) if rival else None,
             "bare_ratio": self.over(bare) if bare else None,
             "target": self.target,
+            "limit_seconds": self.limit_seconds,
             "met": self.met(),
         }
 
     def _speed(self, series: Series) -> str:
         rate = series.median()
-        value = (
-            f"{1e9 / rate:,.0f} ns" if self.size < 1024 else f"{rate * self.size / 1e9:.1f} GB/s"
-        )
+        as_time = self.as_time or self.size < 1024
+        value = f"{1e9 / rate:,.0f} ns" if as_time else f"{rate * self.size / 1e9:.1f} GB/s"
         return f"{value} ±{series.spread():.0%}"
 
 
@@ -102,15 +120,18 @@ def best(contenders: dict[str, Series]) -> Series | None:
     return max(contenders.values(), key=Series.median) if contenders else None
 
 
-def tables(speeds: Sequence[SpeedRow], memory: Sequence[MemoryRow], with_targets: bool) -> str:
+def speed_table(rows: Sequence[SpeedRow], with_targets: bool, with_others: bool) -> str:
     heads = ["work", "size", "zipc", "rival", "which", "ratio", "target", "bare", "ratio", "met"]
-    shown = [at for at, head in enumerate(heads) if with_targets or head not in ("target", "met")]
-    lines = [[cells[at] for at in shown] for cells in [heads, *(row.cells() for row in speeds)]]
-    text = _table(lines[0], lines[1:])
-    if memory:
-        heads = ["resident memory", "measured", "target", "met"]
-        text += "\n\n" + _table(heads, [row.cells() for row in memory])
-    return text
+    heads += ["others"]
+    hidden = ([] if with_targets else ["target", "met"]) + ([] if with_others else ["others"])
+    shown = [at for at, head in enumerate(heads) if head not in hidden]
+    lines = [[cells[at] for at in shown] for cells in [heads, *(row.cells() for row in rows)]]
+    return _table(lines[0], lines[1:]) if rows else ""
+
+
+def memory_table(rows: Sequence[MemoryRow]) -> str:
+    heads = ["resident memory", "measured", "target", "met"]
+    return _table(heads, [row.cells() for row in rows]) if rows else ""
 
 
 def _table(heads: list[str], rows: list[list[str]]) -> str:
@@ -122,10 +143,12 @@ def _table(heads: list[str], rows: list[list[str]]) -> str:
 
 
 def _size(size: int) -> str:
+    if size > 1024 and size % 1024 != 0:
+        return f"{size // 10**6} MB" if size >= 10**6 else f"{size // 1000} KB"
     if size >= MIB:
         return f"{size // MIB} MiB"
     return f"{size // 1024} KiB" if size >= 1024 else f"{size} B"
 
 
-def _verdict(met: bool) -> str:
-    return "yes" if met else "NO"
+def _verdict(met: bool | None) -> str:
+    return {True: "yes", False: "NO", None: ""}[met]

@@ -4,21 +4,40 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-ZIPC = "zipc,self"
-STOCK_SETTINGS = ("sm,self", "posix,self")
 TIMEOUT_SECONDS = 900
+KIB = 1 << 10
 MIB = 1 << 20
 
 
 class BenchmarkError(Exception):
     """A run failed, or its result does not count."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    settings: Mapping[str, str]
+    uses_zipc: bool = False
+
+    def with_settings(self, name: str, **settings: str) -> "Contender":
+        return replace(self, name=name, settings={**self.settings, **settings})
+
+
+def stock(transports: str) -> Contender:
+    return Contender(transports, {"UCX_TLS": transports})
+
+
+ZIPC = Contender("zipc", {"UCX_TLS": "zipc,self"}, uses_zipc=True)
+BARE = Contender("bare", {})
 
 
 @dataclass(frozen=True)
@@ -29,6 +48,7 @@ class Perftest:
     size: int
     iterations: int
     one_process: bool = False
+    owner_parts: bool = False
 
     def arguments(self) -> list[str]:
         warmup = max(1, self.iterations // 10)
@@ -38,9 +58,10 @@ class Perftest:
             words += ["-x", "zipc", "-d", "memory", "-D", "zcopy"]
         return words
 
-    def counter(self) -> str:
-        """The counter that must show the test's bytes."""
-        return "am_bytes" if self.test.startswith("tag_") else "mapped_bytes"
+    def least_counts(self) -> dict[str, int]:
+        """What zipc's counters must show."""
+        counter = "am_bytes" if self.test.startswith("tag_") else "mapped_bytes"
+        return {counter: self.size * self.iterations, "owner_bytes": int(self.owner_parts)}
 
 
 @dataclass(frozen=True)
@@ -49,11 +70,11 @@ class Runner:
     perftest: Path
     programs: Path
 
-    def perftest_rate(self, run: Perftest, transports: str) -> float:
+    def perftest_rate(self, run: Perftest, contender: Contender) -> float:
         """Operations per second."""
-        command = self._launched(transports, [str(self.perftest), *run.arguments()])
-        least = run.size * run.iterations
-        with _environment(transports, run.counter(), least) as environment:
+        command = self._launched(contender, [str(self.perftest), *run.arguments()])
+        with _environment(contender, run.least_counts()) as environment:
+            environment["UCX_ZIPC_OWNER_PARTS"] = "y" if run.owner_parts else "n"
             if run.one_process:
                 output = _finish(_start([*command, "-l"], environment, all_cores()))
             else:
@@ -65,18 +86,47 @@ class Runner:
             raise BenchmarkError(f"perftest printed no result:\n{output}") from error
 
     def bare_rates(self, run: Perftest) -> dict[str, float]:
-        """Copies per second of each way to copy, on the cores that the initiator has."""
+        """Copies per second of each way to copy, on the cores that may take part."""
         command = [str(self.programs / "bare-copy"), str(run.size), str(run.iterations // 2 + 1)]
-        cores = all_cores() if run.one_process else initiator_cores()
+        cores = all_cores() if run.one_process or run.owner_parts else initiator_cores()
         return _figures(_finish(_start(command, dict(os.environ), cores)))
 
-    def many_peers(self, words: Sequence[str], counter: str, least: int) -> dict[str, float]:
-        command = self._launched(ZIPC, [str(self.programs / "many-peers"), *words])
-        with _environment(ZIPC, counter, least) as environment:
-            return _figures(_finish(_start(command, environment, all_cores())))
+    def figures(
+        self,
+        program: str,
+        words: Sequence[str],
+        contender: Contender = BARE,
+        least_counts: Mapping[str, int] | None = None,
+    ) -> dict[str, float]:
+        """Runs one of the benchmark's own programs."""
+        command = self._launched(contender, [str(self.programs / program), *words])
+        return run_for_figures(command, contender, least_counts or {})
 
-    def _launched(self, transports: str, command: list[str]) -> list[str]:
-        return [str(self.launcher), "run", *command] if transports == ZIPC else command
+    def _launched(self, contender: Contender, command: list[str]) -> list[str]:
+        return [str(self.launcher), "run", *command] if contender.uses_zipc else command
+
+
+def run_for_figures(
+    command: Sequence[str], contender: Contender, least_counts: Mapping[str, int]
+) -> dict[str, float]:
+    with _environment(contender, least_counts) as environment:
+        return _figures(_finish(_start(command, environment, all_cores())))
+
+
+def show_progress(text: str) -> None:
+    print(text, end="", file=sys.stderr, flush=True)
+
+
+def interleaved(
+    title: str, contenders: Sequence[Contender], rounds: int
+) -> Iterator[list[Contender]]:
+    """Each round's order, in which no contender always runs first."""
+    show_progress(f"{title} ")
+    for number in range(rounds):
+        first = number % len(contenders)
+        yield [*contenders[first:], *contenders[:first]]
+        show_progress(".")
+    show_progress("\n")
 
 
 def all_cores() -> list[int]:
@@ -89,25 +139,34 @@ def initiator_cores() -> list[int]:
 
 
 @contextmanager
-def _environment(transports: str, counter: str, least: int) -> Iterator[dict[str, str]]:
-    """Afterwards, zipc must have counted `least` bytes; or, in a stock run, none."""
+def _environment(contender: Contender, least_counts: Mapping[str, int]) -> Iterator[dict[str, str]]:
+    """Afterwards, zipc must have counted that much; or, in a stock run, nothing."""
+    counted: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as reports:
-        environment = dict(os.environ, UCX_TLS=transports, UCX_NET_DEVICES="lo")
+        environment = dict(os.environ, **contender.settings, UCX_NET_DEVICES="lo")
         environment.update(UCX_ZIPC_REPORT=f"{reports}/%p.json", UCX_WARN_UNUSED_ENV_VARS="n")
         yield environment
-        counted = sum(json.loads(file.read_text())[counter] for file in Path(reports).iterdir())
-    if transports == ZIPC and counted < least:
-        raise BenchmarkError(f"zipc's {counter} is {counted}, not {least}: UCX went around zipc")
-    if transports != ZIPC and counted != 0:
-        raise BenchmarkError(f"zipc carried {counted} bytes of a stock run")
+        for file in Path(reports).iterdir():
+            counted.update(json.loads(file.read_text()))
+    for counter, least in least_counts.items():
+        count = counted[counter]
+        if contender.uses_zipc and count < least:
+            raise BenchmarkError(f"zipc's {counter} is {count}, not {least}: UCX went another way")
+        if not contender.uses_zipc and count != 0:
+            raise BenchmarkError(f"zipc's {counter} is {count} in a stock run")
 
 
 def _start(
     command: Sequence[str], environment: dict[str, str], cores: Sequence[int]
 ) -> subprocess.Popen[str]:
-    pinned = ["taskset", "-c", ",".join(map(str, cores)), *command]
     return subprocess.Popen(
-        pinned, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command,
+        env=environment,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
     )
 
 
