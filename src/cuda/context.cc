@@ -7,6 +7,9 @@
 namespace zipc::cuda {
 namespace {
 
+// That of this thread's innermost scope, if it is one of ours.
+thread_local const Context* innermost_context = nullptr;
+
 CUresult current_id(ContextId& id) noexcept
 {
     unsigned long long value = 0;
@@ -28,13 +31,20 @@ Result<Scope> Scope::push(CUcontext context)
     if (const Outcome pushed = driver().context_push(context); !pushed) {
         return pushed.error();
     }
-    Scope scope;
-    scope.pushed_ = true;
-    return scope;
+    return Scope(nullptr, true);
+}
+
+Scope::Scope(const Context* entered, bool pushed) noexcept
+    : outer_(std::exchange(innermost_context, entered)), pushed_(pushed)
+{
 }
 
 Scope::~Scope()
 {
+    if (!outer_) {
+        return;
+    }
+    innermost_context = *outer_;
     if (pushed_) {
         CUcontext popped = nullptr;
         driver().context_pop.unchecked(&popped);
@@ -91,14 +101,13 @@ Result<Scope> Context::enter()
     if (was_reset_) {
         return reset_failure(device_);
     }
-    if (current_id(current) == CUDA_SUCCESS && current == id_) {
-        return Scope();
+    if (innermost_context == this || (current_id(current) == CUDA_SUCCESS && current == id_)) {
+        return Scope(this, false);
     }
-    Scope scope;
     CUresult code = driver().context_push.unchecked(handle_);
     const bool pushed = code == CUDA_SUCCESS;
+    Scope scope(this, pushed);
     if (pushed) {
-        scope.pushed_ = true;
         code = current_id(current);
     }
     if (code == CUDA_ERROR_CONTEXT_IS_DESTROYED || code == CUDA_ERROR_INVALID_CONTEXT ||

@@ -15,18 +15,26 @@ namespace zipc::cuda {
 // The driver's id of a context. Unlike its handle, it never comes back.
 enum class ContextId : unsigned long long {};
 
-// While it lives, a context is current on this thread. Then the thread's own is restored.
+class Context;
+
+// While it lives, a context is current on this thread. Then the thread's own is restored. Scopes
+// nest, and the application's code must not run inside one.
 class [[nodiscard]] Scope {
 public:
     static Result<Scope> push(CUcontext context);
 
-    Scope() = default;  // For a context that was current already.
-    Scope(Scope&& other) noexcept : pushed_(std::exchange(other.pushed_, false)) {}
+    Scope(Scope&& other) noexcept
+        : outer_(std::exchange(other.outer_, std::nullopt)), pushed_(other.pushed_)
+    {
+    }
     ~Scope();
 
 private:
-    friend class Context;
-    bool pushed_ = false;
+    friend Context;
+    Scope(const Context* entered, bool pushed) noexcept;
+
+    std::optional<const Context*> outer_;  // Empty once moved from.
+    const bool pushed_;
 };
 
 // A device's primary context, from when zipc retains it until it is reset. All of zipc's streams
@@ -47,7 +55,8 @@ public:
     // Null if it was not asked for, or could not be loaded.
     [[nodiscard]] CUfunction gather_kernel() const noexcept { return kernel_; }
 
-    // Costs one driver call if the context is current already. It fails once there was a reset.
+    // Costs one driver call if the context is current already, and none inside its own scope. It
+    // fails once there was a reset.
     Result<Scope> enter();
 
     // As far as enter() has seen. A reset has destroyed all that lived in the context.

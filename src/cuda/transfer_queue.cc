@@ -47,7 +47,7 @@ Outcome TransferQueue::post(Direction direction, const std::vector<Piece>& piece
         bytes += piece.local.length;
     }
     for (Ready& ready : ready_) {
-        append(direction, std::move(ready), entered.has_value());
+        append(direction, std::move(ready));
     }
     if (done != nullptr) {
         completions_.push_back(done);
@@ -55,7 +55,7 @@ Outcome TransferQueue::post(Direction direction, const std::vector<Piece>& piece
     counters_.add(direction == Direction::put ? Counter::cuda_put_bytes : Counter::cuda_get_bytes,
                   bytes);
     if (!runtime_.settings.batches || batch_.is_full()) {
-        entered ? submit_in_context() : submit();
+        submit();
     }
     return Done{};
 }
@@ -106,11 +106,11 @@ Outcome TransferQueue::prepare(Direction direction, const Piece& piece,
     return Done{};
 }
 
-void TransferQueue::append(Direction direction, Ready ready, bool entered)
+void TransferQueue::append(Direction direction, Ready ready)
 {
     if (ready.stream != stream_ || direction != direction_ || ready.must_go_alone ||
         !batch_.accepts(ready.written)) {
-        entered ? submit_in_context() : submit();
+        submit();
     }
     stream_ = std::move(ready.stream);
     direction_ = direction;
@@ -132,14 +132,6 @@ void TransferQueue::submit()
     const auto scope = context_->enter();
     if (!scope) {
         fail(report(scope.error()));
-    }
-    submit_in_context();
-}
-
-void TransferQueue::submit_in_context()
-{
-    if (batch_.empty()) {
-        return;
     }
     if (failure_ == UCS_OK) {
         CUfunction kernel =

@@ -22,7 +22,7 @@ class Streams {
 public:
     explicit Streams(Runtime& runtime) noexcept : runtime_(runtime) {}
 
-    // The context must be current.
+    // Replaces a stream that has gone with a reset of its context.
     Result<std::shared_ptr<Stream>> get(const std::shared_ptr<Context>& context, Channel channel);
 
 private:
@@ -86,8 +86,7 @@ private:
 
     Outcome prepare(Direction direction, const Piece& piece,
                     const std::shared_ptr<Context>& context);
-    void append(Direction direction, Ready ready, bool entered);
-    void submit_in_context();
+    void append(Direction direction, Ready ready);
 
     Runtime& runtime_;
     Streams& streams_;
