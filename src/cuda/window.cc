@@ -25,11 +25,11 @@ Result<Residence> residence_of(Address buffer)
 Key Window::key(std::optional<Range> wanted)
 {
     const std::lock_guard lock(mutex_);
-    auto extent = extent_over(range_, narrowed(range_, wanted));
+    auto extent = extent_over(std::nullopt, narrowed(range_, wanted));
     const Exports::Listed* under = extent ? (*extent)->allocation.get() : nullptr;
     if (under != nullptr && under->allocation.is_virtual() && wanted &&
         wanted->end() > range_.end() && under->allocation.range().end() == range_.end()) {
-        extent = extent_over({range_.base, wanted->end() - range_.base}, *wanted);
+        extent = extent_over(Range{range_.base, wanted->end() - range_.base}, *wanted);
     }
     if (!extent) {
         exports_.warn_once(extent.error());
@@ -39,7 +39,7 @@ Key Window::key(std::optional<Range> wanted)
             narrowed((*extent)->range, wanted)};
 }
 
-Result<const Window::Extent*> Window::extent_over(Range range, Range packed)
+Result<const Window::Extent*> Window::extent_over(std::optional<Range> stretched, Range packed)
 {
     for (auto extent = extents_.begin(); extent != extents_.end();) {
         const Exports::Listed* under = extent->allocation.get();
@@ -48,13 +48,13 @@ Result<const Window::Extent*> Window::extent_over(Range range, Range packed)
         if (under != nullptr && !exports_.is_live(*under, packed)) {
             extent = extents_.erase(extent);
             residence_.reset();
-        } else if (range.length == range_.length ? extent->range.length <= range.length
-                                                 : extent->range.contains(range)) {
+        } else if (stretched ? extent->range.contains(*stretched) : !extent->is_stretched) {
             return &*extent;
         } else {
             ++extent;
         }
     }
+    Range range = stretched.value_or(range_);
     std::shared_ptr<const Exports::Listed> under;
     if (range.length != 0) {
         auto found = exports_.allocation_under(range);
@@ -70,7 +70,8 @@ Result<const Window::Extent*> Window::extent_over(Range range, Range packed)
     if (!listing) {
         return table.full();
     }
-    return &extents_.emplace_back(Extent{range, std::move(under), std::move(*listing)});
+    return &extents_.emplace_back(
+        Extent{range, stretched.has_value(), std::move(under), std::move(*listing)});
 }
 
 Result<Residence> Window::residence(Range buffer)

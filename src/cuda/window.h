@@ -33,11 +33,13 @@ public:
 private:
     struct Extent {
         Range range;
+        bool is_stretched;                                  // Beyond the registration.
         std::shared_ptr<const Exports::Listed> allocation;  // Null if the range is empty.
         WindowTable::Listing listing;
     };
 
-    Result<const Extent*> extent_over(Range range, Range packed);
+    // Over the registration, or else over at least the range that it is stretched to.
+    Result<const Extent*> extent_over(std::optional<Range> stretched, Range packed);
     void stretch_over(Range buffer);
 
     Exports& exports_;
