@@ -120,12 +120,18 @@ libzipc_core_la_SOURCES += \
 	src/cuda/handles.h \
 	src/cuda/iface.cc \
 	src/cuda/iface.h \
+	src/cuda/import.h \
+	src/cuda/legacy_import.cc \
+	src/cuda/legacy_import.h \
 	src/cuda/loans.cc \
 	src/cuda/loans.h \
 	src/cuda/opener.cc \
 	src/cuda/opener.h \
+	src/cuda/peer_mapping.h \
 	src/cuda/pointer.cc \
 	src/cuda/pointer.h \
+	src/cuda/pool_import.cc \
+	src/cuda/pool_import.h \
 	src/cuda/reaper.cc \
 	src/cuda/reaper.h \
 	src/cuda/remote_key.cc \
@@ -137,6 +143,8 @@ libzipc_core_la_SOURCES += \
 	src/cuda/submit.h \
 	src/cuda/transfer_queue.cc \
 	src/cuda/transfer_queue.h \
+	src/cuda/virtual_import.cc \
+	src/cuda/virtual_import.h \
 	src/cuda/window.cc \
 	src/cuda/window.h
 nodist_libzipc_core_la_SOURCES = gather_image.cc

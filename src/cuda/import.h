@@ -1,0 +1,47 @@
+#pragma once
+
+#include "cuda/handles.h"
+#include "cuda/reaper.h"
+#include "peer/link.h"
+
+namespace zipc::cuda {
+
+// The driver's objects behind one mapping. The destructor closes them.
+class Import : public Reaper::Remains {
+public:
+    CUdeviceptr base = 0;
+    Subscription loan;  // Of pool memory; it is returned last.
+};
+
+using Imported = Result<std::unique_ptr<Import>>;
+
+// An owner's answer, with the descriptors that came with it.
+using Handles = Answer<HandleRequest::Reply>;
+
+// Calls import(handle, type) with a piece's handle, as the driver takes it.
+template <typename ImportCall>
+Outcome with_handle(Handles& handles, std::size_t index, const ImportCall& import)
+{
+    if (handles.files.empty()) {
+        return import(handles.reply.pieces[index].fabric.bytes.data(), CU_MEM_HANDLE_TYPE_FABRIC);
+    }
+    // A descriptor is passed as the value of the pointer.
+    return import(reinterpret_cast<std::byte*>(std::intptr_t{handles.files[index].get()}),
+                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
+
+inline CUmemAccessDesc access_for(CUdevice device) noexcept
+{
+    CUmemAccessDesc access{};
+    access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    access.location.id = device;
+    access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    return access;
+}
+
+inline Error malformed_handles()
+{
+    return failure(UCS_ERR_INVALID_PARAM, "a peer sent malformed GPU memory handles");
+}
+
+}  // namespace zipc::cuda
