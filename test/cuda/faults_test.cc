@@ -111,13 +111,7 @@ TEST_F(GpuBadInput, PeerGoneFirstFailsLaterTransfersAndTellsTheHandlerOnce)
 
 TEST_F(DriverFaults, FailedOpenFailsThatKeyAlone)
 {
-    const auto owner = [](const Wire& wire) {
-        const GpuPeer peer(wire);
-        const Exposed first(peer, wire, 2 * MiB, 1);
-        const Exposed second(peer, wire, 2 * MiB, 2);
-        wire.wait();
-    };
-    run_pair(owner, [](const Wire& wire) {
+    run_pair(exposing_two(2 * MiB), [](const Wire& wire) {
         const GpuPeer peer(wire);
         const Offer first = Offer::receive(wire);
         FAKE(fail)("cuIpcOpenMemHandle", 1, CUDA_ERROR_OUT_OF_MEMORY);

@@ -76,6 +76,30 @@ protected:
             wire.wait();
         };
     }
+
+    // The same with two windows, whose seeds are 1 and 2.
+    static Role exposing_two(std::size_t size)
+    {
+        return [=](const Wire& wire) {
+            const GpuPeer peer(wire);
+            const Exposed first(peer, wire, size, 1);
+            const Exposed second(peer, wire, size, 2);
+            wire.wait();
+        };
+    }
+
+    // An owner that has freed its window once the initiator has met it, and stays until a signal.
+    static Role exposing_then_freeing(std::size_t size)
+    {
+        return [=](const Wire& wire) {
+            const GpuPeer peer(wire);
+            {
+                const Exposed exposed(peer, wire, size, 1);
+                wire.wait();
+            }
+            wire.meet();
+        };
+    }
 };
 
 class FakeGpuTest : public GpuTest {

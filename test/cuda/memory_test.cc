@@ -312,13 +312,7 @@ using GpuCache = FakeGpuTest;
 
 TEST_F(GpuCache, MappingEvictedInFlightLastsUntilItsCopyHasDrained)
 {
-    const auto owner = [](const Wire& wire) {
-        const GpuPeer peer(wire);
-        const Exposed first(peer, wire, 2 * MiB, 1);
-        const Exposed second(peer, wire, 2 * MiB, 2);
-        wire.wait();
-    };
-    run_pair(owner, [](const Wire& wire) {
+    run_pair(exposing_two(2 * MiB), [](const Wire& wire) {
         set_variable("UCX_ZIPC_CACHE_MAX_REGIONS", "1");
         const GpuPeer peer(wire);
         const UctRemote first = peer.receive_window(wire);
@@ -363,15 +357,7 @@ TEST_F(GpuCache, TurnedOffOpensOnceAndClosesOnceAfterTheLastCompletion)
 
 TEST_F(GpuCache, RevokedMappingClosesAfterItsCopyThoughProgressIsNeverCalled)
 {
-    const auto owner = [](const Wire& wire) {
-        const GpuPeer peer(wire);
-        {
-            const Exposed exposed(peer, wire, 2 * MiB, 1);
-            wire.wait();
-        }
-        wire.meet();
-    };
-    run_pair(owner, [](const Wire& wire) {
+    run_pair(exposing_then_freeing(2 * MiB), [](const Wire& wire) {
         const GpuPeer peer(wire);
         const UctRemote remote = peer.receive_window(wire);
         const GpuBuffer local(MiB);
@@ -390,15 +376,7 @@ TEST_F(GpuCache, RevokedMappingClosesAfterItsCopyThoughProgressIsNeverCalled)
 
 TEST_F(GpuCache, MappingRevokedInAnOpenBatchClosesOnceThatIsSubmitted)
 {
-    const auto owner = [](const Wire& wire) {
-        const GpuPeer peer(wire);
-        {
-            const Exposed exposed(peer, wire, 2 * MiB, 1);
-            wire.wait();
-        }
-        wire.meet();
-    };
-    run_pair(owner, [](const Wire& wire) {
+    run_pair(exposing_then_freeing(2 * MiB), [](const Wire& wire) {
         set_variable("UCX_ZIPC_CUDA_BATCH", "y");
         const GpuPeer peer(wire);
         const UctRemote remote = peer.receive_window(wire);
