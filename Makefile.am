@@ -8,6 +8,7 @@ CLEANFILES = stage.stamp benchmark.json
 
 include src/Makefile.am
 include test/Makefile.am
+include test/clients/Makefile.am
 include contrib/Makefile.am
 
 # Tests and benchmarks run on an installation inside the build tree, as users would.
@@ -16,6 +17,13 @@ stage.stamp: $(module_LTLIBRARIES) $(shim_PROGRAMS) $(bin_PROGRAMS)
 	$(AM_V_GEN)$(MAKE) -s install DESTDIR='$(abs_builddir)/stage' >$@.log 2>&1 || \
 		{ cat $@.log; exit 1; }
 	@mv $@.log $@
+
+# The copies that 'zipc adopt' made are of the module that is being replaced or removed.
+install-data-local: forget-adopted
+uninstall-local: forget-adopted
+.PHONY: forget-adopted
+forget-adopted:
+	rm -rf '$(DESTDIR)$(libdir)/zipc/adopted'
 
 clean-local:
 	rm -rf stage zipc-gpu zipc-gpu.tar.gz

@@ -24,6 +24,7 @@ AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <filesystem>], [std::filesystem::pa
 
 ZIPC_CHECK_UCX([13 22])
 ZIPC_CHECK_CUDA
+ZIPC_CHECK_CLIENTS
 
 AC_CHECK_HEADER([gtest/gtest.h], [zipc_tests=yes],
     [zipc_tests="no (install libgtest-dev)"])
@@ -46,4 +47,5 @@ zipc $PACKAGE_VERSION
   compiler    $CXX $CXXFLAGS $WARNING_FLAGS
   tests       $zipc_tests
   GPU tests   $zipc_gpu_tests
+  clients    ${zipc_clients:- none (contrib/clients.sh installs them)}
 "])

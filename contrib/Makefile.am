@@ -23,8 +23,28 @@ many_peers_LDFLAGS = $(UCX_LDFLAGS)
 BENCHMARK = python3 -B '$(abs_srcdir)/contrib/bench/benchmark.py' --launcher '$(STAGED_ZIPC)' \
 	--perftest '$(UCX_BINDIR)/ucx_perftest' --programs '$(abs_builddir)'
 
+mpi-load.openmpi: contrib/bench/mpi_load.cc contrib/bench/load.h $(MPI_HEADERS_USED)
+	$(AM_V_GEN)$(OPENMPI_BUILD) -o $@ $(srcdir)/contrib/bench/mpi_load.cc
+mpi-load.mpich: contrib/bench/mpi_load.cc contrib/bench/load.h $(MPI_HEADERS_USED)
+	$(AM_V_GEN)$(MPICH_BUILD) -o $@ $(srcdir)/contrib/bench/mpi_load.cc
+CLEANFILES += mpi-load.openmpi mpi-load.mpich
+EXTRA_DIST += contrib/bench/mpi_load.cc
+
+MPI_LOADS =
+if HAVE_OPENMPI
+MPI_LOADS += mpi-load.openmpi
+BENCHMARK += --openmpi '$(OPENMPI_EXEC)'
+endif
+if HAVE_MPICH
+MPI_LOADS += mpi-load.mpich
+BENCHMARK += --mpich '$(MPICH_PREFIX)/bin/mpiexec'
+endif
+if HAVE_GTEST
+check_DATA += $(MPI_LOADS)
+endif
+
 .PHONY: benchmark gpu-bundle
-benchmark: $(BENCHMARK_TOOLS) stage.stamp
+benchmark: $(BENCHMARK_TOOLS) $(MPI_LOADS) stage.stamp
 	@$(BENCHMARK) $(BENCHMARK_FLAGS)
 
 if TEST_CUDA
@@ -43,6 +63,9 @@ gpu-bundle:
 endif
 
 EXTRA_DIST += contrib/gpu/bundle.sh contrib/gpu/run.sh
+EXTRA_DIST += contrib/clients.sh contrib/loopback.sh \
+	contrib/examples/mpi4py_ring.py contrib/examples/nixl_blocks.py
 EXTRA_DIST += contrib/common.sh contrib/demo.sh contrib/test.sh \
-	contrib/bench/benchmark.py contrib/bench/loads.py contrib/bench/results.py \
+	contrib/bench/benchmark.py contrib/bench/loads.py contrib/bench/mpi_loads.py \
+	contrib/bench/results.py \
 	contrib/bench/runners.py

@@ -23,7 +23,8 @@ install_packages() {
 }
 
 install_build_packages() {
-    install_packages autoconf automake libtool make g++ python3 libgtest-dev libucx-dev ucx-utils
+    install_packages autoconf automake libtool make g++ python3 libgtest-dev libucx-dev ucx-utils \
+        patchelf
 }
 
 # configure_build DIRECTORY [CONFIGURE_OPTION...]; it does nothing if the options are unchanged.
@@ -42,7 +43,7 @@ configure_build() {
 print_test_summary() {
     local build program log passed=0 failed=0 skipped=0 failures
     for build in "$@"; do
-        for program in unit-tests transport-tests cuda-tests; do
+        for program in unit-tests transport-tests client-tests cuda-tests; do
             if [[ $program == cuda-tests ]] && ! grep -qs ^cuda_tests_test_SOURCES "$build/Makefile"; then
                 continue
             fi

@@ -178,6 +178,12 @@ libzipc_preload_so_LDADD = -ldl
 endif
 
 bin_PROGRAMS = zipc
-zipc_SOURCES = src/tools/environment.cc src/tools/environment.h src/tools/zipc.cc
+zipc_SOURCES = \
+	src/tools/adopt.cc src/tools/adopt.h \
+	src/tools/environment.cc src/tools/environment.h \
+	src/tools/installation.cc src/tools/installation.h \
+	src/tools/mpi.cc src/tools/mpi.h \
+	src/tools/zipc.cc
+zipc_LDADD = -ldl
 zipc_CPPFLAGS = $(AM_CPPFLAGS) \
 	-DZIPC_BIN_TO_LIB="\"$$(realpath -sm --relative-to='$(bindir)' '$(libdir)')\""

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loads import measure_loads
+from mpi_loads import MpiName, measure_mpi_loads
 from results import BARE_SHARE, MemoryRow, SpeedRow, memory_table, record, speed_table
 from runners import (
     KIB,
@@ -143,6 +144,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--launcher", type=Path, required=True, help="the installed zipc command")
     parser.add_argument("--perftest", type=Path, required=True, help="stock ucx_perftest")
     parser.add_argument("--programs", type=Path, required=True, help="where ucp-load was built")
+    parser.add_argument("--openmpi", type=Path, help="Open MPI's mpiexec, for its rows")
+    parser.add_argument("--mpich", type=Path, help="MPICH's mpiexec, for its rows")
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"), help="output file")
     parser.add_argument("--quick", action="store_true", help="a few rows, in under a minute")
     parser.add_argument("--rounds", type=int, help="runs of each contender (5; 3 if quick)")
@@ -179,6 +182,8 @@ def run(arguments: argparse.Namespace) -> None:
     if wanted("idle peers"):
         speeds += measure_idle_peers(runner, rounds, effort)
     workloads = measure_loads(runner, wanted, rounds, effort)
+    mpis: dict[MpiName, Path | None] = {"openmpi": arguments.openmpi, "mpich": arguments.mpich}
+    workloads += measure_mpi_loads(runner, mpis, wanted, rounds, effort)
     memory = measure_memory(runner, effort) if wanted("memory") else []
     if not speeds and not workloads and not memory:
         raise BenchmarkError(f"no row's name holds {' or '.join(map(repr, arguments.only))}")

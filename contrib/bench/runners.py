@@ -9,11 +9,11 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-TIMEOUT_SECONDS = 900
+TIMEOUT_SECONDS = 330
 KIB = 1 << 10
 MIB = 1 << 20
 
@@ -174,6 +174,9 @@ def _finish(process: subprocess.Popen[str]) -> str:
     try:
         output, _ = process.communicate(timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired as error:
+        process.terminate()  # An MPI launcher then ends its ranks.
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
         raise BenchmarkError(f"{process.args!r} hung") from error
     finally:
         process.kill()

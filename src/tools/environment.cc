@@ -14,44 +14,66 @@ std::string current_value(const char* name)
     return value == nullptr ? "" : value;
 }
 
-const fs::path& existing(const fs::path& file)
-{
-    if (!fs::exists(file)) {
-        throw std::runtime_error(file.string() +
-                                 " is missing; run 'make install', and use the installed zipc");
-    }
-    return file;
-}
-
-// The user's entries keep their places: a sanitizer's runtime, for one, must come first.
-Variable with_entry(const char* name, const std::string& entry, const char* separators)
+// The user's entries keep their places: a sanitizer's runtime, for one, must come first. The new
+// entry goes last, or just ahead of `successor` if that is there.
+void add_entry(Variable& list, const std::string& entry, const char* separators,
+               const std::string& successor = "")
 {
     if (entry.find_first_of(separators) != std::string::npos) {
-        throw std::runtime_error(std::string(name) + " cannot hold the path " + entry +
-                                 "; install zipc under one without any of '" + separators + "'");
+        throw std::runtime_error(list.name + " cannot hold the path " + entry +
+                                 "; use one without any of '" + separators + "'");
     }
-    const std::string list = current_value(name);
-    if ((':' + list + ':').find(':' + entry + ':') != std::string::npos) {
-        return {name, list};
+    const auto place_of = [&](const std::string& wanted) {
+        return (':' + list.value + ':').find(':' + wanted + ':');
+    };
+    if (place_of(entry) != std::string::npos) {
+        return;
     }
-    return {name, list.empty() ? entry : list + ':' + entry};
+    if (!successor.empty() && place_of(successor) != std::string::npos) {
+        list.value.insert(place_of(successor), entry + ':');
+    } else {
+        list.value += list.value.empty() ? entry : ':' + entry;
+    }
+}
+
+// UCX takes the first module of a name that loads, and a wheel's would load the unadopted one.
+Variable plugin_path(const std::vector<fs::path>& adopted, const Installation& installation)
+{
+    Variable path{"UCX_PLUGIN_PATH", current_value("UCX_PLUGIN_PATH")};
+    const fs::path own = installation.module().parent_path();
+    for (const fs::path& directory : adopted) {
+        add_entry(path, directory, ":", own);
+    }
+    add_entry(path, own, ":");
+    return path;
+}
+
+Variable preload_list(const Installation& installation)
+{
+    static_cast<void>(installation.module());  // The shim would miss it only later.
+    Variable list{"LD_PRELOAD", current_value("LD_PRELOAD")};
+    add_entry(list, installation.preload_shim(), ": ");
+    return list;
 }
 
 }  // namespace
 
-std::vector<Variable> loading_environment(const fs::path& library_dir)
+std::vector<Variable> loading_environment(const Installation& installation)
 {
-    const fs::path module = existing(library_dir / "ucx/libuct_zipc.so.0");
     constexpr bool preload = ZIPC_NEEDS_PRELOAD;
-    const Variable loader =
-        preload ? with_entry("LD_PRELOAD", existing(library_dir / "zipc/libzipc_preload.so"), ": ")
-                : with_entry("UCX_PLUGIN_PATH", module.parent_path(), ":");
+    const Variable loader = preload ? preload_list(installation)
+                                    : plugin_path(installation.adopted_directories(), installation);
 
     Variable allocators{"UCX_ALLOC_PRIO", current_value("UCX_ALLOC_PRIO")};
     if (allocators.value.empty()) {
         allocators.value = "md:zipc,md:sysv,md:posix,thp,md:*,mmap,heap";
     }
     return {loader, allocators};
+}
+
+Variable plugin_path_with(const fs::path& directory, const Installation& installation)
+{
+    return plugin_path({directory}, installation);
 }
 
 std::string as_export(const Variable& variable)

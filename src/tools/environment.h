@@ -1,6 +1,7 @@
 #pragma once
 
-#include <filesystem>
+#include "tools/installation.h"
+
 #include <string>
 #include <vector>
 
@@ -11,9 +12,12 @@ struct Variable {
     std::string value;
 };
 
-// What the environment needs for UCX to load the zipc under `library_dir` and allocate from it.
+// What the environment needs for UCX to load zipc and allocate from it.
 // The user's own values are kept. Throws std::runtime_error, with the cause and the remedy.
-std::vector<Variable> loading_environment(const std::filesystem::path& library_dir);
+std::vector<Variable> loading_environment(const Installation& installation);
+
+// UCX_PLUGIN_PATH, with the directory ahead of the installation's own.
+Variable plugin_path_with(const std::filesystem::path& directory, const Installation& installation);
 
 // A line that a POSIX shell can evaluate, whatever the value holds.
 std::string as_export(const Variable& variable);

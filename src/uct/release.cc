@@ -1,10 +1,14 @@
 #include "uct/release.h"
 
+#include "base/log.h"
 #include "uct/abi.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
+#include <filesystem>
 #include <memory>
+#include <vector>
 
 namespace zipc::uct {
 namespace {
@@ -45,21 +49,53 @@ private:
     std::unique_ptr<void, CloseLibrary> handle_;
 };
 
+std::filesystem::path file_holding(const void* address)
+{
+    Dl_info holder{};
+    return ::dladdr(address, &holder) == 0 ? "" : holder.dli_fname;
+}
+
+bool file_name_starts_with(const std::filesystem::path& file, const char* start)
+{
+    return file.filename().string().rfind(start, 0) == 0;
+}
+
+// A process may hold several copies of UCX: a Python wheel brings its own, under hashed names.
+std::vector<std::filesystem::path> loaded_libraries(const char* name_start)
+{
+    std::vector<const char*> all;
+    ::dl_iterate_phdr(
+        [](dl_phdr_info* object, std::size_t, void* names) {
+            static_cast<decltype(all)*>(names)->push_back(object->dlpi_name);
+            return 0;
+        },
+        &all);
+    std::vector<std::filesystem::path> files;
+    for (const char* file : all) {
+        if (file_name_starts_with(file, name_start)) {
+            files.emplace_back(file);
+        }
+    }
+    return files;
+}
+
 unsigned loaded_minor()
 {
-    // libucp, where it is loaded, also knows the releases that are newer than this list.
+    // The libucp above our libuct, if loaded, also knows the releases newer than the markers.
     using GetVersion = void(unsigned* major, unsigned* minor, unsigned* patch);
-    const Library ucp("libucp.so.0");
-    if (auto* get_version = ucp.find<GetVersion>("ucp_get_version")) {
-        unsigned major = 0;
-        unsigned minor = 0;
-        unsigned patch = 0;
-        get_version(&major, &minor, &patch);
-        return minor;
+    for (const std::filesystem::path& file : loaded_libraries("libucp")) {
+        const Library ucp(file.c_str());
+        auto* get_version = ucp.find<GetVersion>("ucp_get_version");
+        if (get_version != nullptr &&
+            ucp.find<void>("uct_base_iface_t_class") == &abi::uct_base_iface_t_class) {
+            unsigned major = 0;
+            unsigned minor = 0;
+            unsigned patch = 0;
+            get_version(&major, &minor, &patch);
+            return minor;
+        }
     }
-    Dl_info bound_to{};
-    ::dladdr(&abi::uct_base_iface_t_class, &bound_to);
-    const Library uct(bound_to.dli_fname);
+    const Library uct(file_holding(&abi::uct_base_iface_t_class).c_str());
     for (const Marker& marker : markers) {
         if (uct.find<void()>(marker.symbol) != nullptr) {
             return marker.minor;
@@ -68,10 +104,24 @@ unsigned loaded_minor()
     return markers.back().minor - 1;
 }
 
+// A wheel's UCX asks for modules by their long names, and so finds the installed one. That one
+// belongs to the usual UCX, so the wheel's would go without zipc in silence.
+void warn_if_loaded_by_unadopted_wheel()
+{
+    const auto wheels = loaded_libraries("libuct-");
+    if (!wheels.empty() && file_holding(&markers).filename() != "libuct_zipc.so.0" &&
+        !file_name_starts_with(file_holding(&abi::uct_base_iface_t_class), "libuct-")) {
+        log(UCS_LOG_LEVEL_WARN,
+            "a Python wheel's own UCX cannot use the module as it is; run 'zipc adopt' on " +
+                wheels.back().parent_path().lexically_normal().string());
+    }
+}
+
 }  // namespace
 
 Outcome check_loaded_release()
 {
+    warn_if_loaded_by_unadopted_wheel();
     const unsigned minor = loaded_minor();
     if (minor != UCT_VERNO_MINOR) {
         return failure(UCS_ERR_UNSUPPORTED,

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Installs the programs that the client tests run on zipc, each from its own package.
+# Usage: [CLIENTS_DIR=DIRECTORY] contrib/clients.sh [openmpi4|openmpi5|mpich|nixl]...
+# The default is all of them, in build-clients/, where configure looks. openmpi4 is Debian's, for
+# UCX 1.13. The rest are for UCX 1.22; openmpi5 (with mpi4py) and mpich need micromamba.
+set -euo pipefail
+# shellcheck source=contrib/common.sh
+source "$(dirname "$0")/common.sh"
+
+clients=$(realpath -m "${CLIENTS_DIR:-$source_dir/build-clients}")
+
+# from_conda NAME PACKAGE...
+from_conda() {
+    [[ ! -x $clients/$1/bin/mpiexec ]] || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "clients.sh: ${*:2} comes from conda-forge; install micromamba first" >&2
+        exit 1
+    fi
+    micromamba create -qy -p "$clients/$1" -c conda-forge ucx=1.22 "${@:2}" >/dev/null
+}
+
+# 1.4.1 is the release that carries UCX 1.22. Host memory needs neither PyTorch nor CUDA.
+install_nixl() {
+    install_packages python3-venv patchelf
+    [[ -x $clients/nixl/bin/pip ]] || python3 -m venv "$clients/nixl"
+    "$clients/nixl/bin/pip" install --quiet --disable-pip-version-check --no-deps \
+        nixl-cu12==1.4.1 numpy
+}
+
+(($# > 0)) || set -- openmpi4 openmpi5 mpich nixl
+for client in "$@"; do
+    if [[ ! $client =~ ^(openmpi4|openmpi5|mpich|nixl)$ ]]; then
+        echo "clients.sh: no client '$client'; there are openmpi4, openmpi5, mpich and nixl" >&2
+        exit 2
+    fi
+done
+install_packages iproute2
+for client in "$@"; do
+    case $client in
+    openmpi4) install_packages openmpi-bin libopenmpi-dev ;;
+    openmpi5) from_conda openmpi openmpi=5 mpi4py numpy ;;
+    mpich) from_conda mpich mpich=5 ;;
+    nixl) install_nixl ;;
+    esac
+    echo "$client is installed"
+done

@@ -1,0 +1,179 @@
+#include "tools/adopt.h"
+
+#include <dlfcn.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+namespace zipc::tool {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+// A wheel's copy of "libuct" is named like "libuct-1141f529.so.0.0.0".
+fs::path renamed_library(const fs::path& directory, const std::string& library)
+{
+    std::error_code error;
+    std::vector<fs::path> found;
+    for (const fs::path& file : fs::directory_iterator(directory, error)) {
+        const std::string name = file.filename();
+        if (name.rfind(library + '-', 0) == 0 && name.find(".so") != std::string::npos) {
+            found.push_back(file);
+        }
+    }
+    if (error) {
+        throw std::runtime_error("cannot read " + directory.string() + ": " + error.message());
+    }
+    if (found.size() != 1) {
+        throw std::runtime_error(
+            directory.string() + " holds " + (found.empty() ? "no " : "more than one ") + library +
+            "-*.so*; name one wheel's library directory, such as site-packages/nixl_cu12.libs");
+    }
+    return found[0];
+}
+
+// It stays loaded: UCX does not survive unloading.
+void* load_library(const fs::path& file, int binding, const std::string& complaint)
+{
+    void* handle = ::dlopen(file.c_str(), binding | RTLD_LOCAL);
+    if (handle == nullptr) {
+        throw std::runtime_error(complaint + ": " + ::dlerror());
+    }
+    return handle;
+}
+
+void load_and_check_release(const fs::path& libucp)
+{
+    using GetVersion = void(unsigned* major, unsigned* minor, unsigned* patch);
+    void* handle = load_library(libucp, RTLD_LAZY, "cannot load the wheel's UCX");
+    auto* get_version = reinterpret_cast<GetVersion*>(::dlsym(handle, "ucp_get_version"));
+    if (get_version == nullptr) {
+        throw std::runtime_error(libucp.string() + " is not UCX's libucp");
+    }
+    unsigned major = 0;
+    unsigned minor = 0;
+    unsigned patch = 0;
+    get_version(&major, &minor, &patch);
+    const std::string release = std::to_string(major) + '.' + std::to_string(minor);
+    if (release != ZIPC_UCX_RELEASE) {
+        throw std::runtime_error("the wheel carries UCX " + release +
+                                 ", but this zipc is built for UCX " ZIPC_UCX_RELEASE
+                                 "; install a release of the wheel that carries that one");
+    }
+}
+
+void run_patchelf(std::vector<std::string> words)
+{
+    words.insert(words.begin(), "patchelf");
+    std::vector<char*> arguments;
+    arguments.reserve(words.size() + 1);
+    for (std::string& word : words) {
+        arguments.push_back(word.data());
+    }
+    arguments.push_back(nullptr);
+    pid_t child = 0;
+    const int code =
+        ::posix_spawnp(&child, "patchelf", nullptr, nullptr, arguments.data(), environ);
+    if (code != 0) {
+        throw std::runtime_error(
+            std::string("cannot run patchelf: ") + std::strerror(code) +
+            "; install it with 'apt install patchelf' or 'pip install patchelf'");
+    }
+    int status = 0;
+    if (TEMP_FAILURE_RETRY(::waitpid(child, &status, 0)) != child || status != 0) {
+        throw std::runtime_error("patchelf failed to rename the module's libraries");
+    }
+}
+
+// A file under a name that UCX ignores. Unless it is published, it goes, and so do the directories
+// that were made for it.
+class Draft {
+public:
+    explicit Draft(const fs::path& directory)
+        : file_(directory / (".draft-" + std::to_string(::getpid()))), made_{file_}
+    {
+        std::error_code unknown;
+        for (fs::path above = directory; !fs::exists(above, unknown); above = above.parent_path()) {
+            made_.push_back(above);
+        }
+    }
+    Draft(const Draft&) = delete;
+    Draft& operator=(const Draft&) = delete;
+    ~Draft()
+    {
+        std::error_code ignored;
+        for (const fs::path& path : made_) {
+            fs::remove(path, ignored);
+        }
+    }
+
+    [[nodiscard]] const fs::path& file() const { return file_; }
+
+    void copy_from(const fs::path& source) const
+    {
+        try {
+            fs::create_directories(file_.parent_path());
+            fs::copy_file(source, file_, fs::copy_options::overwrite_existing);
+            fs::permissions(file_, fs::perms::owner_write, fs::perm_options::add);
+        } catch (const fs::filesystem_error& error) {
+            throw std::runtime_error("cannot write to " + file_.parent_path().string() + ": " +
+                                     error.code().message() +
+                                     "; name another directory: zipc adopt LIBSDIR PLUGINDIR");
+        }
+    }
+
+    void publish(const fs::path& name)
+    {
+        fs::rename(file_, name);
+        made_.clear();
+    }
+
+private:
+    fs::path file_;
+    std::vector<fs::path> made_;  // Innermost first.
+};
+
+}  // namespace
+
+fs::path adopt(const Installation& installation, const fs::path& wheel_libraries,
+               const std::optional<fs::path>& plugin_directory)
+{
+    if constexpr (ZIPC_NEEDS_PRELOAD) {
+        throw std::runtime_error(
+            "this zipc is built for UCX " ZIPC_UCX_RELEASE
+            ", which has no plugin path; build it for UCX 1.22 to adopt a wheel");
+    }
+    const fs::path libraries = fs::absolute(wheel_libraries);
+    const fs::path libuct = renamed_library(libraries, "libuct").filename();
+    const std::string libucs = renamed_library(libraries, "libucs").filename();
+    const std::string libucm = renamed_library(libraries, "libucm").filename();
+    load_and_check_release(renamed_library(libraries, "libucp"));
+
+    const std::string own_name = libuct.string().substr(0, libuct.string().find('.'));
+    const fs::path directory = fs::weakly_canonical(
+        fs::absolute(plugin_directory.value_or(installation.adopted_root() / own_name)));
+    if (directory == fs::canonical(installation.module().parent_path())) {
+        throw std::runtime_error(directory.string() +
+                                 " holds the module itself; name another directory");
+    }
+    // The copy gets no search path to the wheel. It therefore loads only where the wheel's UCX is
+    // loaded already, and any other UCX passes over it.
+    Draft draft(directory);
+    draft.copy_from(installation.module());
+    run_patchelf({"--replace-needed", "libuct.so.0", libuct, "--replace-needed", "libucs.so.0",
+                  libucs, "--replace-needed", "libucm.so.0", libucm, draft.file()});
+    load_library(draft.file(), RTLD_NOW, "the wheel's UCX cannot load the module");
+
+    // UCX looks for modules whose names end as that of its own libucs does.
+    fs::path module = directory / ("libuct_zipc" + libucs.substr(libucs.find('.')));
+    draft.publish(module);
+    return module;
+}
+
+}  // namespace zipc::tool

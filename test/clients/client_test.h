@@ -1,0 +1,62 @@
+#pragma once
+
+#include "support/fixture.h"
+#include "support/shell.h"
+
+#include <cstdlib>
+
+// Packaged programs, run unmodified through the launcher. 'make check' supplies the variables that
+// name them, empty for those that are not installed.
+
+namespace zipc::test {
+
+// The other clients are packaged only with UCX 1.22.
+constexpr bool debian_clients_only = std::string_view(ZIPC_UCX_RELEASE) == "1.13";
+
+struct ClientRun {
+    Output output;
+    CounterValues counters;  // Summed over the processes.
+    std::size_t processes;   // That had zipc open.
+};
+
+class ClientTest : public ProcessTest {
+protected:
+    // For SetUp(), so that a skip keeps the test's body from running.
+    void needs(const char* variable, const char* client) const
+    {
+        const char* path = std::getenv(variable);
+        if (path == nullptr || *path == '\0') {
+            GTEST_SKIP() << client << " is missing; run contrib/clients.sh, and configure again";
+        }
+        if (const Output probe = run_shell(scratch(), "\"$SOURCE/contrib/loopback.sh\" true");
+            probe.exit_code != 0) {
+            GTEST_SKIP() << "there is no network namespace to be had: " << probe.text;
+        }
+    }
+
+    // The script calls `on_loopback COMMAND...`, and must succeed with no complaint from UCX.
+    [[nodiscard]] ClientRun run_client(const std::string& script) const
+    {
+        ClientRun run{run_shell(scratch(), R"sh(
+            rm -rf reports && mkdir reports
+            export UCX_TLS=zipc,self UCX_ZIPC_REPORT="$PWD/reports/%p.json"
+            on_loopback() { "$SOURCE/contrib/loopback.sh" timeout -k 5 100 "$@" </dev/null; }
+            )sh" + script),
+                      {},
+                      0};
+        EXPECT_TRUE(run.output.exit_code == 0 && !run.output.has("UCX  WARN") &&
+                    !run.output.has("UCX  ERROR"))
+            << script << "\nended with " << run.output.exit_code << ":\n"
+            << run.output.text;
+        for (const auto& report : std::filesystem::directory_iterator(scratch() / "reports")) {
+            ++run.processes;
+            for (const auto& [name, value] : read_counters(report)) {
+                run.counters[name] += value;
+            }
+        }
+        EXPECT_EQ(run.counters["refused_operations"], 0U);
+        return run;
+    }
+};
+
+}  // namespace zipc::test
