@@ -17,10 +17,12 @@ using namespace zipc;
 using namespace zipc::test;
 using Clock = std::chrono::steady_clock;
 
+enum class Way { put, get };
+
 struct Workload {
-    const char* title;
-    std::size_t piece;
+    Way way;
     std::size_t pieces;  // Posted together, then waited for.
+    std::size_t piece;
     std::size_t repeats;
 
     // A multiplier with no factor in common with the count, so that no two pieces are neighbours.
@@ -29,29 +31,97 @@ struct Workload {
         return index * 37 % pieces * piece;
     }
     [[nodiscard]] std::size_t bytes() const { return piece * pieces; }
+    [[nodiscard]] std::string title() const
+    {
+        const std::string size = piece >= MiB   ? std::to_string(piece / MiB) + " MiB"
+                                 : piece >= KiB ? std::to_string(piece / KiB) + " KiB"
+                                                : std::to_string(piece) + " B";
+        return (way == Way::put ? "put " : "get ") + std::to_string(pieces) + " x " + size;
+    }
 };
+
+// The largest comes first.
+std::vector<Workload> workloads()
+{
+    std::vector<Workload> all{{Way::put, 16384, 32 * KiB, 5}, {Way::get, 16384, 32 * KiB, 5},
+                              {Way::put, 1024, 8, 31},        {Way::put, 2, 4 * KiB, 1001},
+                              {Way::put, 8, 4 * KiB, 501},    {Way::put, 64, 256 * KiB, 101},
+                              {Way::put, 64, MiB, 101},       {Way::put, 1, 8, 3001},
+                              {Way::get, 1, 8, 3001},         {Way::put, 1, MiB, 1001},
+                              {Way::put, 1, 8 * MiB, 501},    {Way::put, 1, 64 * MiB, 201}};
+    if (on_fake_driver()) {
+        for (Workload& workload : all) {
+            workload.pieces = std::min<std::size_t>(workload.pieces, 512);
+            workload.piece = std::min(workload.piece, divide_up(16 * MiB, workload.pieces));
+            workload.repeats = 1;
+        }
+    }
+    return all;
+}
+
+enum class Carrier { cuda_ipc, bare_copy, zipc_cuda };
 
 struct Contender {
     const char* title;
-    const char* transport;  // Null for the bare copy.
-    std::vector<const char*> switches;
+    Carrier carrier;
+    std::vector<std::string> switches;  // The others are off.
+
+    [[nodiscard]] const char* transport() const
+    {
+        return carrier == Carrier::zipc_cuda ? "zipc_cuda" : "cuda_ipc";
+    }
 };
 
-std::vector<Workload> workloads()
+const std::vector<Contender> contenders{{"cuda_ipc", Carrier::cuda_ipc, {}},
+                                        {"bare copy", Carrier::bare_copy, {}},
+                                        {"all off", Carrier::zipc_cuda, {}},
+                                        {"BATCH", Carrier::zipc_cuda, {"BATCH"}},
+                                        {"BATCH, KERNEL", Carrier::zipc_cuda, {"BATCH", "KERNEL"}},
+                                        {"SPLIT", Carrier::zipc_cuda, {"SPLIT"}}};
+
+// Making a pattern as long as the buffer would take longer than the measurements, so one repeats.
+// Its length is odd, so that no piece holds the same bytes as another.
+constexpr std::size_t tile_size = 4 * MiB + 1;
+
+void fill_source(const GpuBuffer& buffer, const Workload& workload, std::uint64_t seed)
 {
-    const std::size_t shrink = on_fake_driver() ? 32 : 1;
-    return {{"scattered 32 KiB", 32 * KiB, 16384 / shrink, divide_up(5, shrink)},
-            {"8 B rate", 8, 1024, 64 / shrink},
-            {"8 B latency", 8, 1, 4096 / shrink},
-            {"64 MiB", 64 * MiB / shrink, 1, 64 / shrink}};
+    Blob tile = pattern(tile_size, seed);
+    for (std::size_t at = 0; at < workload.bytes(); at += tile_size) {
+        tile.resize(std::min(tile_size, workload.bytes() - at));
+        upload(buffer.slice(at, tile.size()), tile);
+    }
 }
 
-const std::vector<Contender> contenders{{"cuda_ipc", "cuda_ipc", {}},
-                                        {"bare cuMemcpyAsync", nullptr, {}},
-                                        {"zipc_cuda", "zipc_cuda", {}},
-                                        {"  BATCH", "zipc_cuda", {"BATCH"}},
-                                        {"  BATCH, KERNEL", "zipc_cuda", {"BATCH", "KERNEL"}},
-                                        {"  SPLIT", "zipc_cuda", {"SPLIT"}}};
+void check_destination(const GpuBuffer& buffer, const Workload& workload, std::uint64_t seed)
+{
+    Blob tile = pattern(tile_size, seed);
+    for (std::size_t at = 0; at < workload.bytes(); at += tile_size) {
+        tile.resize(std::min(tile_size, workload.bytes() - at));
+        const Blob arrived = download(buffer.slice(at, tile.size()));
+        if (std::memcmp(arrived.data(), tile.data(), tile.size()) != 0) {
+            throw std::runtime_error("wrong bytes in " + workload.title());
+        }
+    }
+}
+
+// Both processes go through the workloads in step. This one is the source of those that go one way.
+void each_workload(const Wire& wire, const GpuBuffer& buffer, Way as_source,
+                   const std::function<void(const Workload&)>& run)
+{
+    std::uint64_t seed = 0;
+    for (const Workload& workload : workloads()) {
+        ++seed;
+        if (workload.way == as_source) {
+            fill_source(buffer, workload, seed);
+        }
+        wire.meet();
+        run(workload);
+        wire.meet();
+        if (workload.way != as_source) {
+            check_destination(buffer, workload, seed);
+        }
+    }
+}
 
 // The owner takes the second GPU if there is one.
 void own(const Wire& wire, const Contender& contender)
@@ -60,7 +130,7 @@ void own(const Wire& wire, const Contender& contender)
     must(cuInit(0));
     must(cuDeviceGetCount(&devices));
     const Gpu gpu(devices > 1 ? 1 : 0);
-    UctSession session(contender.transport != nullptr ? contender.transport : "cuda_ipc");
+    UctSession session(contender.transport());
     session.pair_up(wire);
     const GpuBuffer buffer(workloads().front().bytes());
     const UctWindow window(session, buffer.bytes());
@@ -68,78 +138,76 @@ void own(const Wire& wire, const Contender& contender)
     CUipcMemHandle handle{};
     must(cuIpcGetMemHandle(&handle, on_device(buffer.bytes())));
     wire.send_value(handle);
-    for (const Workload& workload : workloads()) {
-        wire.wait();
-        if (!gpu_holds(buffer.slice(0, workload.bytes()), workload.bytes())) {
-            throw std::runtime_error(std::string("wrong bytes in ") + workload.title);
-        }
-        wire.signal();
-    }
+    each_workload(wire, buffer, Way::get, [](const Workload&) {});
     wire.wait();
 }
 
-// Writes, for each workload, the seconds of posting and the seconds in all, for one piece.
-template <typename Put, typename Finish>
-void measure(const Wire& wire, const GpuBuffer& local, std::ostream& figures, const Put& put,
+double median(std::vector<double> values)
+{
+    std::sort(values.begin(), values.end());
+    return values[values.size() / 2];
+}
+
+// Writes, for each workload, the microseconds of posting and those in all, for one piece.
+template <typename Post, typename Finish>
+void measure(const Wire& wire, const GpuBuffer& local, std::ostream& figures, const Post& post,
              const Finish& finish)
 {
-    for (const Workload& workload : workloads()) {
-        gpu_fill(local.slice(0, workload.bytes()), workload.bytes());
-        std::chrono::duration<double> posting{};
-        std::chrono::duration<double> in_all{};
+    each_workload(wire, local, Way::put, [&](const Workload& workload) {
+        const auto for_one = [&](std::chrono::duration<double, std::micro> time) {
+            return time.count() / static_cast<double>(workload.pieces);
+        };
+        std::vector<double> posting;
+        std::vector<double> in_all;
         for (std::size_t repeat = 0; repeat <= workload.repeats; ++repeat) {
             const auto start = Clock::now();
             for (std::size_t index = 0; index < workload.pieces; ++index) {
-                put(workload.offset_of(index), workload.piece);
+                post(workload.way, workload.offset_of(index), workload.piece);
             }
             const auto posted = Clock::now();
             finish();
             if (repeat != 0) {  // The first warms up.
-                in_all += Clock::now() - start;
-                posting += posted - start;
+                in_all.push_back(for_one(Clock::now() - start));
+                posting.push_back(for_one(posted - start));
             }
         }
-        const auto count = static_cast<double>(workload.repeats * workload.pieces);
-        figures << posting.count() / count << ' ' << in_all.count() / count << '\n';
-        wire.meet();
-    }
+        figures << median(posting) << ' ' << median(in_all) << '\n';
+    });
 }
 
 void initiate(const Wire& wire, const Contender& contender, std::ostream& figures)
 {
     const Gpu gpu;
-    UctSession session(contender.transport != nullptr ? contender.transport : "cuda_ipc");
+    UctSession session(contender.transport());
     uct_ep_h ep = session.pair_up(wire);
     const Offer offer = Offer::receive(wire);
     const auto handle = wire.receive_value<CUipcMemHandle>();
     const GpuBuffer local(workloads().front().bytes());
-    if (contender.transport != nullptr) {
+    if (contender.carrier != Carrier::bare_copy) {
         const UctRemote remote(session, ep, offer);
         GpuTransfers transfers(session, local.bytes());
-        const auto finish = [&] {
+        const auto post = [&](Way way, std::size_t at, std::size_t size) {
+            way == Way::put ? transfers.put(remote, local.slice(at, size), at)
+                            : transfers.get(remote, local.slice(at, size), at);
+        };
+        measure(wire, local, figures, post, [&] {
             while (!transfers.completions.are_all_in()) {
                 uct_worker_progress(session.worker);
             }
             must(transfers.completions.status);
-        };
-        measure(
-            wire, local, figures,
-            [&](std::size_t at, std::size_t size) {
-                transfers.put(remote, local.slice(at, size), at);
-            },
-            finish);
+        });
         return;
     }
     CUdeviceptr remote = 0;
     CUstream stream = nullptr;
     must(cuIpcOpenMemHandle(&remote, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
     must(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    measure(
-        wire, local, figures,
-        [&](std::size_t at, std::size_t size) {
-            must(cuMemcpyAsync(remote + at, on_device(local.bytes()) + at, size, stream));
-        },
-        [&] { must(cuStreamSynchronize(stream)); });
+    const CUdeviceptr base = on_device(local.bytes());
+    const auto post = [&](Way way, std::size_t at, std::size_t size) {
+        must(way == Way::put ? cuMemcpyAsync(remote + at, base + at, size, stream)
+                             : cuMemcpyAsync(base + at, remote + at, size, stream));
+    };
+    measure(wire, local, figures, post, [&] { must(cuStreamSynchronize(stream)); });
     must(cuStreamDestroy(stream));
     must(cuIpcCloseMemHandle(remote));
 }
@@ -152,9 +220,12 @@ std::vector<double> run_once(const Contender& contender)
     job.spokes = 1;
     job.spoke = [&](const Wire& wire, std::size_t) { own(wire, contender); };
     job.hub = [&](const std::vector<Wire>& wires) {
+        set_variable("UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on");
         set_variable("UCX_ZIPC_REPORT", scratch.path() / "report");
-        for (const char* name : contender.switches) {
-            set_variable(std::string("UCX_ZIPC_CUDA_") + name, "y");
+        for (const std::string name : {"BATCH", "KERNEL", "SPLIT"}) {
+            const auto& on = contender.switches;
+            set_variable("UCX_ZIPC_CUDA_" + name,
+                         std::find(on.begin(), on.end(), name) != on.end() ? "y" : "n");
         }
         std::ofstream figures(scratch.path() / "figures");
         initiate(wires[0], contender, figures);
@@ -163,14 +234,15 @@ std::vector<double> run_once(const Contender& contender)
     if (const std::string faults = job.run(); !faults.empty()) {
         throw std::runtime_error(contender.title + (": " + faults));
     }
-    std::size_t bytes = 0;
-    for (const Workload& workload : workloads()) {
-        bytes += (workload.repeats + 1) * workload.bytes();
-    }
-    const bool is_ours =
-        contender.transport != nullptr && contender.transport == std::string("zipc_cuda");
-    if (is_ours && read_counters(scratch.path() / "report").at("cuda_put_bytes") != bytes) {
-        throw std::runtime_error("zipc_cuda did not carry the bytes");
+    if (contender.carrier == Carrier::zipc_cuda) {
+        std::size_t bytes = 0;
+        for (const Workload& workload : workloads()) {
+            bytes += (workload.repeats + 1) * workload.bytes();
+        }
+        const CounterValues counters = read_counters(scratch.path() / "report");
+        if (counters.at("cuda_put_bytes") + counters.at("cuda_get_bytes") != bytes) {
+            throw std::runtime_error("zipc_cuda did not carry the bytes");
+        }
     }
     std::ifstream figures(scratch.path() / "figures");
     return {std::istream_iterator<double>(figures), {}};
@@ -178,14 +250,13 @@ std::vector<double> run_once(const Contender& contender)
 
 using Rounds = std::vector<std::vector<double>>;
 
-double median(const Rounds& rounds, std::size_t figure)
+double median_over(const Rounds& rounds, std::size_t figure)
 {
     std::vector<double> values;
     for (const auto& round : rounds) {
         values.push_back(round.at(figure));
     }
-    std::sort(values.begin(), values.end());
-    return values[values.size() / 2];
+    return median(values);
 }
 
 void print_table(const std::vector<Rounds>& results)
@@ -193,24 +264,26 @@ void print_table(const std::vector<Rounds>& results)
     std::printf(
         "\n%s\n%-20s",
         on_fake_driver()
-            ? "On the fake driver"
+            ? "On the fake driver: the bytes are right, and nothing is timed"
             : "Median microseconds a piece: in all (of that, posting), and speed over cuda_ipc's",
         "");
-    for (const Workload& workload : workloads()) {
-        std::printf("%-28s", workload.title);
+    for (const Contender& contender : contenders) {
+        std::printf("%-21s", contender.title);
     }
-    for (std::size_t row = 0; row < contenders.size(); ++row) {
-        std::printf("\n%-20s", contenders[row].title);
-        for (std::size_t figure = 0; figure < 2 * workloads().size(); figure += 2) {
-            std::array<char, 64> cell{"bytes right; not timed"};
+    std::size_t figure = 0;
+    for (const Workload& workload : workloads()) {
+        std::printf("\n%-20s", workload.title().c_str());
+        for (const Rounds& rounds : results) {
+            std::array<char, 64> cell{"right"};
             if (!on_fake_driver()) {
-                const double in_all = median(results[row], figure + 1);
-                std::snprintf(cell.data(), cell.size(), "%.3f (%.3f) %.2fx", in_all * 1e6,
-                              median(results[row], figure) * 1e6,
-                              median(results[0], figure + 1) / in_all);
+                const double in_all = median_over(rounds, figure + 1);
+                std::snprintf(cell.data(), cell.size(), "%.3g (%.3g) %.2fx", in_all,
+                              median_over(rounds, figure),
+                              median_over(results.front(), figure + 1) / in_all);
             }
-            std::printf("%-28s", cell.data());
+            std::printf("%-20s ", cell.data());
         }
+        figure += 2;
     }
     std::printf("\n");
 }
