@@ -52,6 +52,7 @@ transport_tests_LDFLAGS = $(UCX_LDFLAGS)
 if TEST_CUDA
 check_PROGRAMS += cuda-tests.test
 cuda_tests_test_SOURCES = \
+	test/cuda/application_test.cc \
 	test/cuda/contexts_test.cc \
 	test/cuda/faults_test.cc \
 	test/cuda/gpu_test.h \

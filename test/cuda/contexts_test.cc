@@ -179,15 +179,13 @@ TEST_F(GpuContexts, OwnersResetRevokesItsMemoryWithNoFreeToHook)
     };
     run_pair(owner, [](const Wire& wire) {
         const GpuPeer peer(wire);
-        UctRemote remote = peer.receive_window(wire);
+        const Offer offer = Offer::receive(wire);
+        const UctRemote remote(peer.session, peer.ep, offer);
+        const CachedMapping mapping(peer, offer);
         const GpuBuffer local(8);
         GpuTransfers transfers(peer.session, local.bytes());
         wire.signal();
-        if (on_fake_driver()) {
-            spin_until([] { return FAKE(live_imports)() == 0; });
-        } else {
-            std::this_thread::sleep_for(std::chrono::seconds(3));
-        }
+        spin_until([&] { return !mapping.is_open(); });
         EXPECT_EQ(transfers.get(remote, local.bytes()), UCS_ERR_INVALID_PARAM);
         EXPECT_TRUE(logged_once("stale"));
         wire.signal();

@@ -53,6 +53,26 @@ inline bool remote_holds(const UctSession& session, const UctRemote& remote, std
            gpu_holds(local.bytes(), seed);
 }
 
+// Where the cache has mapped a window, for as long as it does. The key that is used here pins
+// nothing afterwards.
+class CachedMapping {
+public:
+    CachedMapping(const GpuPeer& peer, const Offer& offer)
+    {
+        must(UctRemote(peer.session, peer.ep, offer).pointer(0, &start_));
+    }
+
+    [[nodiscard]] bool is_open() const
+    {
+        unsigned long long id = 0;
+        return cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, on_device({start_, 1})) ==
+               CUDA_SUCCESS;
+    }
+
+private:
+    std::byte* start_ = nullptr;
+};
+
 // These run on a real driver too.
 class GpuTest : public ProcessTest {
 protected:

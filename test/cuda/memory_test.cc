@@ -140,6 +140,40 @@ TEST_P(Shareable, ReusedAddressShowsNewBytesAndTheOldKeyFails)
     });
 }
 
+TEST_P(Shareable, MappingClosesWhenItsOwnerFreesOrDiesThoughProgressIsNeverCalled)
+{
+    for (const bool crashes : {false, true}) {
+        const auto owner = [&](const Wire& wire) {
+            const GpuPeer peer(wire);
+            {
+                const Exposed exposed(peer, wire, 4 * MiB, 1, GetParam());
+                wire.wait();
+                if (crashes) {
+                    crash();
+                }
+            }
+            wire.wait_for_exit();
+        };
+        run_pair(owner, [&](const Wire& wire) {
+            const GpuPeer peer(wire);
+            const Offer offer = Offer::receive(wire);
+            const UctRemote remote(peer.session, peer.ep, offer);
+            const CachedMapping mapping(peer, offer);
+            EXPECT_TRUE(remote_holds(peer.session, remote, 4 * MiB, 1));
+            EXPECT_TRUE(mapping.is_open());
+            const auto start = std::chrono::steady_clock::now();
+            wire.signal();
+            spin_until([&] { return !mapping.is_open(); });
+            if (!on_fake_driver()) {
+                const std::chrono::duration<double, std::milli> time =
+                    std::chrono::steady_clock::now() - start;
+                std::printf("closed %.1f ms after the %s\n", time.count(),
+                            crashes ? "crash" : "free");
+            }
+        });
+    }
+}
+
 class Unshareable : public GpuKind {};
 INSTANTIATE_TEST_SUITE_P(, Unshareable,
                          testing::Values(GpuMemory::managed, GpuMemory::default_pool,

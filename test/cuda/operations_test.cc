@@ -267,7 +267,7 @@ TEST_F(GpuTest, HundredThousandGetsAreRightInBoundedMemoryAndFewCalls)
     static constexpr std::size_t piece = 45000;
     static constexpr std::size_t slots = 500;
     static constexpr std::size_t gets = 100000;
-    run_pair(exposing(slots * piece, 1), [](const Wire& wire) {
+    const auto get_all = [](const Wire& wire) {
         set_variable(batching.first, batching.second);
         const GpuPeer peer(wire);
         const UctRemote remote = peer.receive_window(wire);
@@ -285,7 +285,12 @@ TEST_F(GpuTest, HundredThousandGetsAreRightInBoundedMemoryAndFewCalls)
         if (on_fake_driver()) {
             EXPECT_LT(FAKE(thread_calls)(), gets / 20);
         }
+    };
+    run_pair(exposing(slots * piece, 1), [&](const Wire& wire) {
+        get_all(wire);
         wire.signal();
+        EXPECT_EQ(counters().at("cuda_get_bytes"), gets * piece);
+        EXPECT_LT(counters().at("cuda_batches"), gets / 100);
     });
 }
 

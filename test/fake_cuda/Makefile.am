@@ -16,6 +16,7 @@ FAKE_CUDA_LINKER = $(CXX) $(CXXFLAGS) -pthread -shared -Wl,-soname,$(@F) $(LDFLA
 # the true entries whatever has been interposed.
 test_fake_cuda_libcuda_so_1_SOURCES = \
 	test/fake_cuda/calls.cc \
+	test/fake_cuda/capture.cc \
 	test/fake_cuda/contexts.cc \
 	test/fake_cuda/control.h \
 	test/fake_cuda/copies.cc \

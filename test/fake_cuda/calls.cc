@@ -101,6 +101,8 @@ const char* name_of(CUresult error)
         ERROR(OPERATING_SYSTEM);
         ERROR(OUT_OF_MEMORY);
         ERROR(PEER_ACCESS_UNSUPPORTED);
+        ERROR(STREAM_CAPTURE_INVALIDATED);
+        ERROR(STREAM_CAPTURE_UNSUPPORTED);
         ERROR(TOO_MANY_PEERS);
         ERROR(UNKNOWN);
         ERROR(UNSUPPORTED_PTX_VERSION);
@@ -216,8 +218,10 @@ const auto& entries()
         ENTRY(cuPointerGetAttributes, 7000),
         ENTRY(cuPointerSetAttribute, 6000),
         ENTRY(cuStreamAddCallback, 5000),
+        ENTRY(cuStreamBeginCapture, 10010),
         ENTRY(cuStreamCreate, 2000),
         ENTRY(cuStreamDestroy, 4000),
+        ENTRY(cuStreamEndCapture, 10000),
         ENTRY(cuStreamQuery, 2000),
         ENTRY(cuStreamSynchronize, 2000),
         ENTRY(cuStreamWriteValue32, 11070),
@@ -253,6 +257,9 @@ Call::Call(const char* name, Needs needs)
 {
     if (on_worker_thread()) {
         breach("%s was called from a stream callback", name);
+    }
+    if (refusal == CUDA_SUCCESS) {
+        refusal = check_capture(name);
     }
     if (refusal == CUDA_SUCCESS && failure == CUDA_SUCCESS && needs >= Needs::no_fault) {
         failure = driver().fault;

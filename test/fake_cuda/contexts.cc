@@ -491,12 +491,3 @@ CUresult cuCtxSynchronize()
 {
     return cuCtxSynchronize_v2(nullptr);
 }
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode)
-{
-    static thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-    return call("cuThreadExchangeStreamCaptureMode", Needs::initialisation, [&] {
-        std::swap(*mode, thread_mode);
-        return CUDA_SUCCESS;
-    });
-}

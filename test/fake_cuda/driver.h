@@ -14,6 +14,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <string_view>
 #include <vector>
 
 namespace zipc::fake_cuda {
@@ -213,11 +214,13 @@ struct Settings {
 
 struct Driver {
     enum class Phase { fresh, running, forked, exited };
+    enum class Capture { none, active, spoilt };
 
     std::mutex mutex;
     Phase phase = Phase::fresh;
     Settings settings;
     CUresult fault = CUDA_SUCCESS;
+    Capture capture = Capture::none;
 
     // Contexts are never deleted: a thread may have a destroyed one on its stack.
     std::vector<std::shared_ptr<Context>> every_context;
@@ -292,6 +295,11 @@ CUresult give_back(const char* name, Needs needs, Body body)
     const CUresult result = entered.refusal != CUDA_SUCCESS ? entered.refusal : body();
     return entered.failure != CUDA_SUCCESS ? entered.failure : result;
 }
+
+// capture.cc
+
+// Refuses a call that a graph capture forbids this thread, and spoils the capture.
+[[nodiscard]] CUresult check_capture(std::string_view call);
 
 // contexts.cc
 
