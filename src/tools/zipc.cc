@@ -168,8 +168,9 @@ ExitCode dispatch(const Arguments& arguments)
     if (command == "--version") {
         return print("zipc " PACKAGE_VERSION ", built for UCX " ZIPC_UCX_RELEASE "\n");
     }
-    for (const auto& [name, perform] : {std::pair{"run", run}, std::pair{"env", print_environment},
-                                        std::pair{"adopt", adopt_wheel}}) {
+    for (const auto& [name, perform] :
+         {std::pair{"run", &run}, std::pair{"env", &print_environment},
+          std::pair{"adopt", &adopt_wheel}}) {
         if (command == name) {
             const Options options = parse(command, {arguments.begin() + 1, arguments.end()});
             return options.help ? print(usage) : perform(options);
