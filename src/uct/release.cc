@@ -49,6 +49,12 @@ private:
     std::unique_ptr<void, CloseLibrary> handle_;
 };
 
+// A function, because a program that names a variable of libuct gets a copy of its own.
+const void* in_our_libuct() noexcept
+{
+    return reinterpret_cast<const void*>(&abi::uct_tl_register);
+}
+
 std::filesystem::path file_holding(const void* address)
 {
     Dl_info holder{};
@@ -86,8 +92,7 @@ unsigned loaded_minor()
     for (const std::filesystem::path& file : loaded_libraries("libucp")) {
         const Library ucp(file.c_str());
         auto* get_version = ucp.find<GetVersion>("ucp_get_version");
-        if (get_version != nullptr &&
-            ucp.find<void>("uct_base_iface_t_class") == &abi::uct_base_iface_t_class) {
+        if (get_version != nullptr && ucp.find<void>("uct_tl_register") == in_our_libuct()) {
             unsigned major = 0;
             unsigned minor = 0;
             unsigned patch = 0;
@@ -95,7 +100,7 @@ unsigned loaded_minor()
             return minor;
         }
     }
-    const Library uct(file_holding(&abi::uct_base_iface_t_class).c_str());
+    const Library uct(file_holding(in_our_libuct()).c_str());
     for (const Marker& marker : markers) {
         if (uct.find<void()>(marker.symbol) != nullptr) {
             return marker.minor;
@@ -110,7 +115,7 @@ void warn_if_loaded_by_unadopted_wheel()
 {
     const auto wheels = loaded_libraries("libuct-");
     if (!wheels.empty() && file_holding(&markers).filename() != "libuct_zipc.so.0" &&
-        !file_name_starts_with(file_holding(&abi::uct_base_iface_t_class), "libuct-")) {
+        !file_name_starts_with(file_holding(in_our_libuct()), "libuct-")) {
         log(UCS_LOG_LEVEL_WARN,
             "a Python wheel's own UCX cannot use the module as it is; run 'zipc adopt' on " +
                 wheels.back().parent_path().lexically_normal().string());
