@@ -3,6 +3,7 @@ noinst_LTLIBRARIES = libzipc_core.la
 libzipc_core_la_SOURCES = \
 	src/base/alarm.h \
 	src/base/bytes.h \
+	src/base/clock.h \
 	src/base/counters.cc \
 	src/base/counters.h \
 	src/base/descriptor.h \
@@ -13,6 +14,8 @@ libzipc_core_la_SOURCES = \
 	src/base/log.h \
 	src/base/mapping.cc \
 	src/base/mapping.h \
+	src/base/own_memory.cc \
+	src/base/own_memory.h \
 	src/base/report.cc \
 	src/base/report.h \
 	src/base/result.cc \
@@ -21,6 +24,7 @@ libzipc_core_la_SOURCES = \
 	src/base/thread.cc \
 	src/base/thread.h \
 	src/copy/batch.h \
+	src/copy/batch_rule.h \
 	src/copy/copier.h \
 	src/copy/cores.cc \
 	src/copy/cores.h \
@@ -29,6 +33,7 @@ libzipc_core_la_SOURCES = \
 	src/copy/loops.cc \
 	src/copy/loops.h \
 	src/copy/parts.h \
+	src/copy/pieces.h \
 	src/copy/small_copy.h \
 	src/copy/split_job.h \
 	src/peer/address.h \
@@ -75,28 +80,59 @@ libzipc_core_la_SOURCES = \
 	src/uct/shared_runtime.h \
 	src/uct/transport.h \
 	src/uct/waiting_list.h \
+	src/host/atomics.h \
+	src/host/carrier.cc \
+	src/host/carrier.h \
+	src/host/client.cc \
+	src/host/client.h \
 	src/host/config.cc \
 	src/host/config.h \
+	src/host/copy_group.cc \
+	src/host/copy_group.h \
+	src/host/desk.cc \
+	src/host/desk.h \
 	src/host/domain.h \
 	src/host/endpoint.cc \
 	src/host/endpoint.h \
+	src/host/errands.cc \
+	src/host/errands.h \
 	src/host/exports.cc \
 	src/host/exports.h \
 	src/host/iface.cc \
 	src/host/iface.h \
 	src/host/inbox.cc \
 	src/host/inbox.h \
+	src/host/ledger.h \
+	src/host/line.cc \
+	src/host/line.h \
+	src/host/line_layout.h \
 	src/host/mover.cc \
 	src/host/mover.h \
 	src/host/outbox.cc \
 	src/host/outbox.h \
+	src/host/own_windows.h \
+	src/host/pace.h \
 	src/host/peer_mapping.cc \
 	src/host/peer_mapping.h \
+	src/host/pinner.cc \
+	src/host/pinner.h \
 	src/host/post_office.h \
 	src/host/remote_key.cc \
 	src/host/remote_key.h \
+	src/host/request_queue.cc \
+	src/host/request_queue.h \
 	src/host/ring.h \
-	src/host/runtime.h
+	src/host/runtime.h \
+	src/host/shared_region.cc \
+	src/host/shared_region.h \
+	src/host/team.cc \
+	src/host/team.h \
+	src/host/transfers.cc \
+	src/host/transfers.h \
+	src/host/user_mappings.cc \
+	src/host/user_mappings.h \
+	src/host/volunteer.cc \
+	src/host/volunteer.h
 CORE_LIBS = libzipc_core.la -luct -lucs -lucm -ldl
 
 EXTRA_DIST += src/cuda/gather.cu src/cuda/embed.sh

@@ -55,13 +55,20 @@ std::string counters_as_json()
         json += name;
         json += "\": " + std::to_string((total(parts) + ...));
     };
-    field("put_bytes", Counter::mapped_put_bytes, Counter::kernel_put_bytes);
-    field("get_bytes", Counter::mapped_get_bytes, Counter::kernel_get_bytes);
+    field("put_bytes", Counter::mapped_put_bytes, Counter::kernel_put_bytes,
+          Counter::served_put_bytes);
+    field("get_bytes", Counter::mapped_get_bytes, Counter::kernel_get_bytes,
+          Counter::served_get_bytes);
     field("mapped_bytes", Counter::mapped_put_bytes, Counter::mapped_get_bytes);
     field("kernel_bytes", Counter::kernel_put_bytes, Counter::kernel_get_bytes);
+    field("served_bytes", Counter::served_put_bytes, Counter::served_get_bytes);
+    field("kernel_calls", Counter::kernel_calls);
+    field("batches", Counter::batches);
     field("am_bytes", Counter::am_bytes);
     field("am_received_bytes", Counter::am_received_bytes);
-    field("atomics", Counter::atomics);
+    field("atomics", Counter::mapped_atomics, Counter::served_atomics);
+    field("served_atomics", Counter::served_atomics);
+    field("service_wakeups", Counter::service_wakeups);
     field("cuda_put_bytes", Counter::cuda_put_bytes);
     field("cuda_get_bytes", Counter::cuda_get_bytes);
     field("cuda_batches", Counter::cuda_batches);
@@ -71,6 +78,7 @@ std::string counters_as_json()
     field("cache_invalidations", Counter::cache_invalidations);
     field("split_copies", Counter::split_copies);
     field("helper_bytes", Counter::helper_bytes);
+    field("owner_bytes", Counter::owner_bytes);
     field("refused_operations", Counter::refused_operations);
     return json + "}\n";
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/stat.h>
 
 namespace zipc {
@@ -81,9 +82,37 @@ Result<Mapping> Mapping::of_private_memory(std::size_t size)
     return map(size, Access::read_write, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 }
 
+Result<Mapping> Mapping::of_unsealed_file(const Descriptor& file, std::size_t offset,
+                                          std::size_t size)
+{
+    auto* start = ::mmap(nullptr, size, static_cast<int>(Access::read_write), MAP_SHARED,
+                         file.get(), static_cast<off_t>(offset));
+    if (start == MAP_FAILED) {
+        return system_failure("map a peer's shared file");
+    }
+    ::madvise(start, size, MADV_DONTFORK);
+    return Mapping({static_cast<std::byte*>(start), size});
+}
+
+Result<Mapping> Mapping::of_segment(int system_v_id)
+{
+    shmid_ds facts{};
+    auto* start = ::shmctl(system_v_id, IPC_STAT, &facts) == 0 ? ::shmat(system_v_id, nullptr, 0)
+                                                               : MAP_FAILED;
+    if (start == MAP_FAILED) {
+        return system_failure("attach a peer's System V segment");
+    }
+    Mapping mapping({static_cast<std::byte*>(start), round_up(facts.shm_segsz, page_size())});
+    mapping.is_segment_ = true;
+    ::madvise(start, mapping.size(), MADV_DONTFORK);
+    return mapping;
+}
+
 Mapping::~Mapping()
 {
-    if (bytes_.data != nullptr) {
+    if (bytes_.data != nullptr && is_segment_) {
+        ::shmdt(bytes_.data);
+    } else if (bytes_.data != nullptr) {
         ::munmap(bytes_.data, bytes_.size);
     }
 }

@@ -32,12 +32,21 @@ public:
                                    OnFork on_fork = OnFork::drop);
     static Result<Mapping> of_private_memory(std::size_t size);
 
+    // Memory that some application shares. Nothing seals its size, so touching it may raise SIGBUS.
+    static Result<Mapping> of_unsealed_file(const Descriptor& file, std::size_t offset,
+                                            std::size_t size);
+    static Result<Mapping> of_segment(int system_v_id);
+
     Mapping() = default;
-    Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+    Mapping(Mapping&& other) noexcept
+        : bytes_(std::exchange(other.bytes_, {})), is_segment_(other.is_segment_)
+    {
+    }
     Mapping& operator=(Mapping&& other) noexcept
     {
         const Mapping previous(std::move(*this));
         bytes_ = std::exchange(other.bytes_, {});
+        is_segment_ = other.is_segment_;
         return *this;
     }
     ~Mapping();
@@ -58,6 +67,7 @@ private:
     static Result<Mapping> map(std::size_t size, Access access, int flags, int descriptor);
 
     Bytes bytes_;
+    bool is_segment_ = false;
 };
 
 // A new shared file and this process's own mapping of it.

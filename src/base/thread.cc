@@ -3,8 +3,11 @@
 #include "base/log.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <cstdint>
 #include <system_error>
 
 namespace zipc {
@@ -26,7 +29,29 @@ private:
     sigset_t previous_{};
 };
 
+// The kernel's sched_attr, which older C libraries do not declare.
+struct Scheduling {
+    std::uint32_t size;
+    std::uint32_t policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t turn_nanoseconds;
+    std::uint64_t deadline;
+    std::uint64_t period;
+};
+
 }  // namespace
+
+void ask_for_short_turns() noexcept
+{
+    Scheduling scheduling{};
+    if (::syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0) == 0 &&
+        scheduling.policy == SCHED_OTHER) {
+        scheduling.turn_nanoseconds = 100'000;  // The least that the kernel grants.
+        ::syscall(SYS_sched_setattr, 0, &scheduling, 0);
+    }
+}
 
 Result<std::thread> start_thread(const char* name, std::function<void()> body)
 {

@@ -48,6 +48,14 @@ public:
         }
     }
 
+    // Whether a long enough copy would get a helper now.
+    [[nodiscard]] bool has_helpers() { return enlist(SIZE_MAX - 1).size() != 0; }
+
+    [[nodiscard]] Helpers::Crew enlist(std::size_t length)
+    {
+        return length < split_threshold_ ? Helpers::Crew() : helpers_.enlist(length);
+    }
+
 private:
     static constexpr std::size_t level1_size = 32 * KiB;
 

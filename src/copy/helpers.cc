@@ -26,20 +26,43 @@ Helpers::~Helpers()
     }
 }
 
+Helpers::Crew Helpers::enlist(std::size_t length)
+{
+    Crew crew;
+    crew.helpers_ = this;
+    crew.turn_ = std::unique_lock(one_job_, std::try_to_lock);
+    if (crew.turn_) {
+        crew.size_ = std::min<std::size_t>(usable_helpers(), divide_up(length, part_size) / 2);
+    }
+    if (crew.size_ == 0) {
+        crew.turn_ = {};
+    }
+    return crew;
+}
+
 bool Helpers::share(std::size_t length, const SplitJob::CopyPart& copy_part)
 {
-    const std::unique_lock lock(one_job_, std::try_to_lock);
-    if (!lock) {
+    const Crew crew = enlist(length);
+    if (crew.size() == 0) {
         return false;
     }
-    const Partition partition(length, part_size);
-    const Span<Helper> crew{helpers_.data(),
-                            std::min<std::size_t>(usable_helpers(), partition.count() / 2)};
-    if (crew.size == 0) {
-        return false;
-    }
+    PartCursors cursors;
+    SplitJob job({length, part_size}, crew.size() + 1, cursors, copy_part);
+    crew.run(job);
+    return true;
+}
 
-    SplitJob job(partition, static_cast<unsigned>(crew.size) + 1, copy_part);
+void Helpers::Crew::run(SplitJob& job) const
+{
+    if (size_ == 0) {
+        job.work(0);
+    } else {
+        helpers_->run(job, {helpers_->helpers_.data(), size_});
+    }
+}
+
+void Helpers::run(SplitJob& job, Span<Helper> crew)
+{
     job_ = &job;
     bool any_asleep = false;
     for (Helper& helper : crew) {
@@ -49,18 +72,17 @@ bool Helpers::share(std::size_t length, const SplitJob::CopyPart& copy_part)
     if (any_asleep) {
         wake_sleepers();
     }
-    const std::size_t own_bytes = job.work(0);
+    job.work(0);
     for (Helper& helper : crew) {
         Seat untaken = Seat::offered;
         helper.seat.compare_exchange_strong(untaken, Seat::empty);
         while (helper.seat != Seat::empty) {
             std::this_thread::yield();  // The helper may need this very core to finish its part.
         }
+        counters_.add(Counter::helper_bytes, std::exchange(helper.copied, 0));
     }
     job_ = nullptr;
     counters_.add(Counter::split_copies);
-    counters_.add(Counter::helper_bytes, length - own_bytes);
-    return true;
 }
 
 unsigned Helpers::usable_helpers()
@@ -117,7 +139,7 @@ void Helpers::serve(Helper& helper, unsigned worker)
     while (wait_for_offer(helper)) {
         Seat offered = Seat::offered;
         if (helper.seat.compare_exchange_strong(offered, Seat::taken)) {
-            job_->work(worker);
+            helper.copied = job_->work(worker);
             helper.seat = Seat::empty;
         }
     }

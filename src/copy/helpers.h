@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/clock.h"
 #include "base/counters.h"
 #include "copy/split_job.h"
 
-#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
@@ -22,21 +22,39 @@ public:
     Helpers& operator=(const Helpers&) = delete;
     ~Helpers();
 
+    // The helpers that one job may use, which may be none.
+    class Crew {
+    public:
+        Crew() = default;
+
+        [[nodiscard]] unsigned size() const noexcept { return size_; }
+
+        // The caller is worker 0, and the helpers follow it.
+        void run(SplitJob& job) const;
+
+    private:
+        friend Helpers;
+        Helpers* helpers_ = nullptr;
+        unsigned size_ = 0;
+        std::unique_lock<std::mutex> turn_;
+    };
+    [[nodiscard]] Crew enlist(std::size_t length);
+
     // Copies `length` bytes in parts, on this thread and the helpers. Returns false, having done
     // nothing, if no helper is to be had.
     [[nodiscard]] bool share(std::size_t length, const SplitJob::CopyPart& copy_part);
 
 private:
-    using Clock = std::chrono::steady_clock;
-
     // Where one helper is offered work. The initiator withdraws an offer that was not taken.
     enum class Seat { empty, offered, taken };
     struct alignas(cache_line) Helper {
         std::atomic<Seat> seat{Seat::empty};
         std::atomic<bool> asleep{false};
+        std::size_t copied = 0;  // In the job whose seat it took.
         std::thread thread;
     };
 
+    void run(SplitJob& job, Span<Helper> crew);
     unsigned usable_helpers();
     void start_helpers(unsigned count);
     void wake_sleepers();

@@ -46,7 +46,7 @@ bool suits_the_kernel(const Batch& batch) noexcept
 {
     constexpr std::size_t fewest = 8;
     return batch.copies().size() >= fewest &&
-           Batch::size_class_of(batch.longest()) == Batch::SizeClass::small;
+           BatchRule::size_class_of(batch.longest()) == BatchRule::SizeClass::small;
 }
 
 Outcome queue_as_kernel(const Batch& batch, CUstream stream, CUfunction kernel)

@@ -13,7 +13,7 @@ constexpr std::size_t default_split_threshold = 1 * MiB;
 
 ucs_config_field_t* Config::fields()
 {
-    static std::array<ucs_config_field_t, 6> table{{
+    static std::array<ucs_config_field_t, 8> table{{
         uct::CommonConfig::as_field(),
         {"COPY_LOOP", "auto",
          "The loop for copies from BULK_THRESH up: memcpy, AVX2 with prefetching, or streaming\n"
@@ -29,12 +29,20 @@ ucs_config_field_t* Config::fields()
          offsetof(Config, helpers), uct::count_parser()},
         {"SPLIT_THRESH", "auto", "The size from which helpers share a copy. \"auto\" is 1m.",
          offsetof(Config, split_threshold), uct::size_parser()},
+        {"BATCH", "y",
+         "Collect zero-copy transfers that follow closely on each other until the next progress,\n"
+         "flush or fence, for fewer system calls and more cores. A lone one goes at once.",
+         offsetof(Config, batch), UCS_CONFIG_TYPE_BOOL},
+        {"OWNER_PARTS", "y",
+         "Let a process that is spinning in progress copy parts of peers' large transfers to and\n"
+         "from its memory. Either side can turn it off.",
+         offsetof(Config, owner_parts), UCS_CONFIG_TYPE_BOOL},
         {},
     }};
     return table.data();
 }
 
-Result<CopySettings> Config::settings() const
+Result<Settings> Config::settings() const
 {
     CopySettings copy;
     copy.bulk_loop = copy_loop < all_copy_loops.size() ? CopyLoop{copy_loop} : fastest_copy_loop();
@@ -49,7 +57,7 @@ Result<CopySettings> Config::settings() const
     if (helpers != UCS_MEMUNITS_AUTO) {
         copy.helpers = std::min<std::size_t>(helpers, SplitJob::max_workers - 1);
     }
-    return copy;
+    return Settings{copy, batch != 0, owner_parts != 0};
 }
 
 }  // namespace zipc::host

@@ -5,18 +5,26 @@
 
 namespace zipc::host {
 
+struct Settings {
+    CopySettings copy;
+    bool batch = false;
+    bool owner_parts = false;
+};
+
 // The UCX_ZIPC_* variables, as UCX's parser fills them in.
 struct Config {
     static ucs_config_field_t* fields();
 
     // Resolves "auto", and refuses by name what the parser let through.
-    [[nodiscard]] Result<CopySettings> settings() const;
+    [[nodiscard]] Result<Settings> settings() const;
 
     uct::CommonConfig common;
     unsigned copy_loop;
     std::size_t bulk_threshold;
     std::size_t helpers;
     std::size_t split_threshold;
+    int batch;
+    int owner_parts;
 };
 
 }  // namespace zipc::host

@@ -1,5 +1,7 @@
 #include "host/endpoint.h"
 
+#include <thread>
+
 namespace zipc::host {
 
 Result<std::unique_ptr<Endpoint>> Endpoint::connect(Iface& iface, const IfaceAddress& peer)
@@ -12,8 +14,115 @@ Result<std::unique_ptr<Endpoint>> Endpoint::connect(Iface& iface, const IfaceAdd
     if (!outbox) {
         return outbox.error();
     }
+    auto line = Line::open(iface.node(), std::move(*owner), peer.iface);
+    if (!line) {
+        return line.error();
+    }
     return std::unique_ptr<Endpoint>(
-        new Endpoint(iface, peer, std::move(*owner), std::move(*outbox)));
+        new Endpoint(iface, peer, std::move(*outbox), std::move(*line)));
+}
+
+Endpoint::~Endpoint()
+{
+    guarded([this] {
+        for (transfers_.cancel(); transfers_.owner_holds_a_part(); transfers_.advance()) {
+            std::this_thread::sleep_for(std::chrono::microseconds(50));
+        }
+        while (transfers_.has_finished()) {
+            if (const auto entry = transfers_.ledger().take_finished(); entry.done != nullptr) {
+                uct::complete(*entry.done, entry.status);
+            }
+        }
+    });
+}
+
+// Every put, get and atomic that leaves the fast path starts here.
+template <typename Start>
+auto Endpoint::transfer(const Start& start) -> decltype(start())
+{
+    if (backlog_.blocks_new_work() || !is_past_message_fence()) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    is_clear_ = false;
+    const auto result = start();
+    take_stock();
+    return result;
+}
+
+void Endpoint::take_stock() noexcept
+{
+    if (!is_idle()) {
+        backlog_.ask_for_progress();
+    }
+    if (unlikely(transfers_.ledger().has_unreported())) {
+        iface_.note_unreported_failure();
+    }
+    is_clear_ = transfers_.is_quiet() && backlog_.empty() && !awaited_messages_;
+}
+
+ucs_status_t Endpoint::move_slowly(Direction direction, Bytes local, Target target)
+{
+    return transfer([&] { return transfers_.move_short(direction, local, target); });
+}
+
+ucs_status_t Endpoint::move_slowly(Direction direction, uct::IoVector local, Target target,
+                                   uct_completion_t* done)
+{
+    // As a whole first, or a length that overflows would be cut into no end of pieces.
+    if (!local.is_one_piece()) {
+        if (const auto status = mover().check(peer(), target, local.length()); status != UCS_OK) {
+            return status;
+        }
+    }
+    stretches_.clear();
+    static_cast<void>(local.for_each_piece([&](Bytes piece, std::size_t offset, uct_mem_h) {
+        stretches_.push_back({piece, {target.address + offset, target.key}});
+        return UCS_OK;
+    }));
+    return move_stretches(direction, done);
+}
+
+ucs_status_t Endpoint::move_stretches(Direction direction, uct_completion_t* done)
+{
+    // A batch has no order within it, and a fence may lie anywhere among queued operations.
+    const bool may_batch =
+        iface_.runtime().settings.batch && !(awaits_transfers_ && backlog_.is_running());
+    return transfer([&] {
+        return transfers_.move_zero_copy(
+            direction, stretches_, done,
+            may_batch ? Transfers::Timing::may_batch : Transfers::Timing::at_once);
+    });
+}
+
+ucs_status_t Endpoint::complete_from_progress(uct_completion_t& done)
+{
+    transfers_.complete_after_all(done, Ledger::Kind::transfer);
+    backlog_.ask_for_progress();
+    return UCS_INPROGRESS;
+}
+
+ssize_t Endpoint::put(uct::Packer pack, Target target)
+{
+    // The length is known only afterwards, so packing in place needs room for the longest.
+    std::size_t length = 0;
+    if (is_clear_ && mover().if_mapped(peer(), target, Workbench::max_buffered,
+                                       [&](std::byte* to) { length = pack(to); })) {
+        iface_.counters().add(Counter::mapped_put_bytes, length);
+        return static_cast<ssize_t>(length);
+    }
+    return transfer([&] { return transfers_.put_packed(pack, target); });
+}
+
+ucs_status_t Endpoint::get_slowly(uct::Unpacker unpack, std::size_t length, Target target,
+                                  uct_completion_t* done)
+{
+    return transfer([&] { return transfers_.get_unpacked(unpack, length, target, done); });
+}
+
+ucs_status_t Endpoint::apply_slowly(const Atomic& atomic, Target target, std::byte* result,
+                                    uct_completion_t* done)
+{
+    return transfer([&] { return transfers_.apply(atomic, target, result, done); });
 }
 
 ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector payload)
@@ -24,7 +133,7 @@ ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector paylo
     }
     RingWriter& writer = outbox_.writer();
     const bool is_short = length <= RingLayout::max_short;
-    if (backlog_.blocks_new_work() ||
+    if (holds_messages() ||
         !(is_short ? writer.has_room_for_short() : writer.has_room_for_long())) {
         return out_of_room();
     }
@@ -42,7 +151,7 @@ ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector paylo
 ssize_t Endpoint::send(uct::AmId id, uct::Packer pack)
 {
     RingWriter& writer = outbox_.writer();
-    if (unlikely(backlog_.blocks_new_work() || !writer.has_room_for_long())) {
+    if (unlikely(holds_messages() || !writer.has_room_for_long())) {
         return out_of_room();
     }
     const std::size_t length = pack(writer.long_space());
@@ -56,46 +165,99 @@ ssize_t Endpoint::send(uct::AmId id, uct::Packer pack)
     return static_cast<ssize_t>(length);
 }
 
-ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* /*done*/)
+ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* done)
 {
-    if (kind == uct::FlushKind::cancel) {
-        return UCS_OK;
+    const bool cancels = kind == uct::FlushKind::cancel;
+    iface_.bench().pace.note_pause();
+    if (cancels) {
+        transfers_.cancel();
+        static_cast<void>(take_unreported_failure());
     }
-    if (backlog_.blocks_new_work()) {
+    const bool is_flushed = try_to_flush();
+    if (!cancels && backlog_.blocks_new_work()) {
         return out_of_room();
     }
+    if (!is_flushed) {
+        if (done != nullptr) {
+            transfers_.complete_after_all(*done, Ledger::Kind::flush);
+        }
+        return UCS_INPROGRESS;
+    }
     // A receiver that closed in good order has chosen to leave the rest unread.
-    if (!owner_->is_alive() && !outbox_.receiver_closed() && !outbox_.writer().is_drained()) {
+    if (!cancels && !transfers_.owner().is_alive() && !outbox_.receiver_closed() &&
+        !outbox_.writer().is_drained()) {
         return report_lost_messages();
     }
-    return Iface::flush(nullptr);
+    __sync_synchronize();
+    return take_unreported_failure();
 }
 
-void Endpoint::fence_messages() noexcept
+bool Endpoint::try_to_flush()
 {
-    if (!backlog_.empty() || !outbox_.writer().is_drained()) {
-        fence_ = outbox_.writer().messages_sent();
+    if (likely(is_idle())) {
+        return true;
     }
+    transfers_.advance();
+    transfers_.press_owner();
+    take_stock();
+    return transfers_.is_over() && transfers_.ledger().empty();
 }
 
-bool Endpoint::pass_fence() noexcept
+void Endpoint::hold_later_operations()
 {
-    if (backlog_.blocks_new_work() ||
-        !(outbox_.writer().has_handled(*fence_) || receiver_is_gone())) {
+    if (!is_clear_) {
+        transfers_.advance();
+    }
+    if (!backlog_.empty() || !outbox_.writer().is_drained()) {
+        awaited_messages_ = outbox_.writer().messages_sent();
+        is_clear_ = false;
+    }
+    awaits_transfers_ = !backlog_.empty() || !transfers_.is_quiet();
+}
+
+// A fence stays while requests are queued, since it may lie behind any of them.
+
+bool Endpoint::pass_transfer_fence() noexcept
+{
+    const bool passes = transfers_.is_quiet();
+    awaits_transfers_ = !passes || !backlog_.empty();
+    return passes;
+}
+
+bool Endpoint::is_past_message_fence() noexcept
+{
+    if (likely(!awaited_messages_)) {
+        return true;
+    }
+    if (!outbox_.writer().has_handled(*awaited_messages_) && !receiver_is_gone()) {
         return false;
     }
     if (backlog_.empty()) {
-        fence_.reset();
+        awaited_messages_.reset();
     }
     return true;
 }
 
-// Whether any kind of operation could go ahead, or fail, were it not for the queue.
-bool Endpoint::is_ready() noexcept
+// Whether the oldest queued request has a chance, whatever its kind.
+bool Endpoint::may_try_queue() noexcept
 {
-    RingWriter& writer = outbox_.writer();
-    return failed_ || (writer.has_room_for_long() &&
-                       (!fence_ || writer.has_handled(*fence_) || receiver_is_gone()));
+    return (failed_ || outbox_.writer().has_room_for_long()) && is_past_message_fence() &&
+           transfers_.has_room();
+}
+
+// Whether every kind of operation would go ahead, or fail, were it not for the queue.
+bool Endpoint::refuses_nothing() noexcept
+{
+    return may_try_queue() && transfers_.is_quiet();
+}
+
+bool Endpoint::may_sleep()
+{
+    const bool was_idle = is_idle();
+    transfers_.advance();
+    transfers_.press_owner();
+    const bool has_news = transfers_.has_finished() || (!was_idle && is_idle()) || failure_due_;
+    return !has_news && (backlog_.empty() ? !was_idle : !refuses_nothing());
 }
 
 void Endpoint::check_peer() noexcept
@@ -106,27 +268,67 @@ void Endpoint::check_peer() noexcept
     }
 }
 
-unsigned Endpoint::resume()
+// Gives the number of events, or nothing if a completion destroyed the endpoint.
+std::optional<unsigned> Endpoint::run_completions()
 {
-    if (!outbox_.writer().has_room_for_long()) {
+    constexpr unsigned max_completions = 256;
+    constexpr unsigned resumptions_per_look = 16;  // At the owner's pulse, which takes a clock.
+    if (is_idle()) {
+        return 0;
+    }
+    const auto& waiting = iface_.waiting();
+    transfers_.advance();
+    if (++resumptions_ % resumptions_per_look == 0) {
+        transfers_.press_owner();
+    }
+    unsigned events = 0;
+    for (; events < max_completions && transfers_.has_finished(); ++events) {
+        if (const auto entry = transfers_.ledger().take_finished(); entry.done != nullptr) {
+            uct::complete(*entry.done, entry.status);
+        }
+        if (!waiting.visited_survives()) {
+            return std::nullopt;
+        }
+    }
+    if (unlikely(!transfers_.owner().is_alive())) {
         check_peer();
     }
-    if (std::exchange(failure_due_, false)) {
+    // Becoming idle is an event for whoever polls a flush, though no completion was asked for.
+    return std::max(events, is_idle() ? 1U : 0U);
+}
+
+unsigned Endpoint::resume()
+{
+    const std::optional<unsigned> completions = run_completions();
+    if (!completions) {
+        return 1;
+    }
+    if (!backlog_.empty() && !outbox_.writer().has_room_for_long()) {
+        check_peer();
+    }
+    if (failure_due_ && transfers_.ledger().empty()) {
+        failure_due_ = false;
         failed_ = true;
         call_error_handler(outbox_.writer().is_drained() ? UCS_ERR_CONNECTION_RESET
                                                          : report_lost_messages());
-        return 1;
+        return *completions + 1;
     }
     const auto extend_fence = [this] {
-        if (fence_) {
-            fence_ = outbox_.writer().messages_sent();  // It may have been queued before the fence.
+        if (awaited_messages_) {
+            awaited_messages_ =
+                outbox_.writer().messages_sent();  // It may have been queued before the fence.
         }
     };
-    const std::optional<unsigned> turns = backlog_.run([this] { return is_ready(); }, extend_fence);
-    if (turns && backlog_.empty() && !failure_due_) {
+    const std::optional<unsigned> turns =
+        backlog_.run([this] { return may_try_queue(); }, extend_fence);
+    if (!turns) {
+        return *completions + 1;
+    }
+    if (backlog_.empty() && !failure_due_ && is_idle()) {
         backlog_.rest();
     }
-    return turns.value_or(1);
+    take_stock();
+    return *completions + *turns;
 }
 
 // UCP 1.13 aborts on most errors from a send, so the loss of the receiver is first told to the
@@ -157,7 +359,7 @@ ucs_status_t Endpoint::report_lost_messages()
     return report(failure(UCS_ERR_CONNECTION_RESET,
                           "pid %d has exited or destroyed its worker with messages unread; "
                           "close the endpoint to it",
-                          owner_->link().pid()));
+                          transfers_.owner().link().pid()));
 }
 
 }  // namespace zipc::host

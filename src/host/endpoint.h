@@ -7,7 +7,7 @@
 
 namespace zipc::host {
 
-// A connection to one interface of a peer. Only a full ring or a fence holds operations up.
+// A connection to one interface of a peer.
 class Endpoint : public uct::EndpointBase {
 public:
     using RemoteKey = host::RemoteKey;
@@ -15,33 +15,56 @@ public:
 
     static Result<std::unique_ptr<Endpoint>> connect(Iface& iface, const IfaceAddress& peer);
 
+    // Waits for a part that the owner holds: nothing is written after an endpoint has gone.
+    ~Endpoint();
+
     ucs_status_t put(ConstBytes local, Target target)
     {
-        return held_by_fence() ? UCS_ERR_NO_RESOURCE
-                               : iface_.mover().move<Put>(peer(), local, target);
+        return move<Direction::put>({const_cast<std::byte*>(local.data), local.size}, target);
     }
-    ucs_status_t get(Bytes local, Target target)
+    ucs_status_t get(Bytes local, Target target) { return move<Direction::get>(local, target); }
+    ucs_status_t put(uct::IoVector local, Target target, uct_completion_t* done)
     {
-        return held_by_fence() ? UCS_ERR_NO_RESOURCE
-                               : iface_.mover().move<Get>(peer(), local, target);
+        return move<Direction::put>(local, target, done);
     }
-    ucs_status_t put(uct::IoVector local, Target target, uct_completion_t* /*done*/)
+    ucs_status_t get(uct::IoVector local, Target target, uct_completion_t* done)
     {
-        return held_by_fence() ? UCS_ERR_NO_RESOURCE : move<Put>(local, target);
+        return move<Direction::get>(local, target, done);
     }
-    ucs_status_t get(uct::IoVector local, Target target, uct_completion_t* /*done*/)
+    ssize_t put(uct::Packer pack, Target target);
+    ucs_status_t get(uct::Unpacker unpack, std::size_t length, Target target,
+                     uct_completion_t* done)
     {
-        return held_by_fence() ? UCS_ERR_NO_RESOURCE : move<Get>(local, target);
+        const auto in_place = [&](const std::byte* from) {
+            unpack({from, length});
+            iface_.counters().add(Counter::mapped_get_bytes, length);
+        };
+        if (likely(is_clear_ && length <= Workbench::max_buffered) &&
+            likely(mover().if_mapped(peer(), target, length, in_place))) {
+            return UCS_OK;
+        }
+        return get_slowly(unpack, length, target, done);
     }
-    ssize_t put(uct::Packer pack, Target target)
+
+    // for_each_piece(visit) calls visit(local, handle, target) for each piece.
+    template <typename ForEachPiece>
+    ucs_status_t put_scattered(const ForEachPiece& for_each_piece, uct_completion_t* done)
     {
-        return held_by_fence() ? ssize_t{UCS_ERR_NO_RESOURCE}
-                               : iface_.mover().put_packed(peer(), pack, target);
+        stretches_.clear();
+        for_each_piece([this](Bytes local, uct_mem_h, Target target) {
+            stretches_.push_back({local, target});
+            return UCS_OK;
+        });
+        return move_stretches(Direction::put, done);
     }
-    ucs_status_t get(uct::Unpacker unpack, std::size_t length, Target target)
+
+    // With no `result`, the operation is posted.
+    ucs_status_t apply(const Atomic& atomic, Target target, std::byte* result,
+                       uct_completion_t* done)
     {
-        return held_by_fence() ? UCS_ERR_NO_RESOURCE
-                               : iface_.mover().get_unpacked(peer(), unpack, length, target);
+        return likely(is_clear_) && mover().try_fast_atomic(peer(), atomic, target, result)
+                   ? UCS_OK
+                   : apply_slowly(atomic, target, result, done);
     }
 
     ucs_status_t send(uct::AmId id, std::uint64_t header, ConstBytes payload)
@@ -50,7 +73,7 @@ public:
         if (unlikely(raw(id) >= UCT_AM_ID_MAX || length > RingLayout::max_short)) {
             return refuse_message(id, length, RingLayout::max_short);
         }
-        if (unlikely(backlog_.blocks_new_work() || !outbox_.writer().has_room_for_short())) {
+        if (unlikely(holds_messages() || !outbox_.writer().has_room_for_short())) {
             return out_of_room();
         }
         std::byte* space = outbox_.writer().short_space();
@@ -63,54 +86,98 @@ public:
     ssize_t send(uct::AmId id, uct::Packer pack);
 
     ucs_status_t flush(uct::FlushKind kind, uct_completion_t* done);
-    ucs_status_t fence() noexcept
+    ucs_status_t fence()
     {
-        fence_messages();
-        return Iface::flush(nullptr);
+        hold_later_operations();
+        __sync_synchronize();
+        return UCS_OK;
     }
 
-    // Holds later puts and gets back until the messages so far have been handled: UCP sends the
-    // atomics that it emulates as messages.
-    void fence_messages() noexcept;
+    // Puts, gets and atomics keep their order anyway. This orders them against messages, in which
+    // UCP sends what it emulates: each kind waits for the earlier ones of the other.
+    void hold_later_operations();
+
+    // Whether every put, get and atomic has ended.
+    [[nodiscard]] bool try_to_flush();
+    ucs_status_t take_unreported_failure() noexcept
+    {
+        return transfers_.ledger().take_unreported();
+    }
+
+    // False if resume() has something to do now.
+    [[nodiscard]] bool may_sleep();
 
     ucs_status_t queue(uct_pending_req_t& request) noexcept
     {
-        return backlog_.add(request, is_ready());
+        is_clear_ = false;
+        return backlog_.add(request, refuses_nothing());
     }
     uct_pending_req_t* take_queued() noexcept { return backlog_.take(); }
 
     // Has progress run the error handler if the receiver has gone.
     void check_peer() noexcept;
 
-    // Runs queued requests while there is room, or reports that there never will be.
+    // Runs completions, then queued requests while there is room, or reports that there never will
+    // be.
     unsigned resume();
 
 private:
-    Endpoint(Iface& iface, const IfaceAddress& peer, std::shared_ptr<Owner> owner, Outbox outbox)
+    Endpoint(Iface& iface, const IfaceAddress& peer, Outbox outbox, Line line)
         : EndpointBase(peer),
           iface_(iface),
           outbox_(std::move(outbox)),
-          owner_(std::move(owner)),
-          backlog_(iface.waiting(), *this)
+          backlog_(iface.waiting(), *this),
+          transfers_(iface.bench(), std::move(line))
     {
     }
 
-    template <typename Direction>
-    ucs_status_t move(uct::IoVector local, Target target)
+    [[nodiscard]] Mover& mover() const noexcept { return iface_.bench().mover; }
+
+    template <Direction direction>
+    ucs_status_t move(Bytes local, Target target)
     {
-        if (likely(local.is_one_piece())) {
-            const Bytes piece = local.first_piece();
-            return iface_.mover().move<Direction>(peer(), {piece.data, piece.size}, target);
+        return likely(is_clear_) && likely(mover().try_fast_copy<direction>(peer(), local, target))
+                   ? UCS_OK
+                   : move_slowly(direction, local, target);
+    }
+
+    template <Direction direction>
+    ucs_status_t move(uct::IoVector local, Target target, uct_completion_t* done)
+    {
+        if (unlikely(!is_clear_ || !local.is_one_piece()) ||
+            unlikely(!mover().try_fast_copy<direction>(peer(), local.first_piece(), target))) {
+            return move_slowly(direction, local, target, done);
         }
-        return iface_.mover().move_pieces<Direction>(peer(), local, target);
+        return Transfers::may_end_with_its_call(direction, done) ? UCS_OK : complete_from_progress(*done);
     }
 
-    [[nodiscard]] bool held_by_fence() noexcept
+    template <typename Start>
+    auto transfer(const Start& start) -> decltype(start());
+    [[gnu::noinline]] ucs_status_t move_slowly(Direction direction, Bytes local, Target target);
+    [[gnu::noinline]] ucs_status_t move_slowly(Direction direction, uct::IoVector local,
+                                               Target target, uct_completion_t* done);
+    [[gnu::noinline]] ucs_status_t get_slowly(uct::Unpacker unpack, std::size_t length,
+                                              Target target, uct_completion_t* done);
+    [[gnu::noinline]] ucs_status_t apply_slowly(const Atomic& atomic, Target target,
+                                                std::byte* result, uct_completion_t* done);
+    [[gnu::noinline]] ucs_status_t complete_from_progress(uct_completion_t& done);
+    ucs_status_t move_stretches(Direction direction, uct_completion_t* done);
+    std::optional<unsigned> run_completions();
+    void take_stock() noexcept;
+
+    [[nodiscard]] bool holds_messages() noexcept
     {
-        return unlikely(fence_.has_value()) && !pass_fence();
+        return backlog_.blocks_new_work() ||
+               (unlikely(awaits_transfers_) && !pass_transfer_fence());
     }
-    [[gnu::cold]] bool pass_fence() noexcept;
-    [[nodiscard]] bool is_ready() noexcept;
+    [[gnu::cold]] bool pass_transfer_fence() noexcept;
+    [[nodiscard]] bool is_past_message_fence() noexcept;
+    [[nodiscard]] bool may_try_queue() noexcept;
+    [[nodiscard]] bool refuses_nothing() noexcept;
+    [[nodiscard]] bool is_idle() const noexcept
+    {
+        return transfers_.is_quiet() && transfers_.ledger().empty();
+    }
 
     void publish(uct::AmId id, std::size_t length) noexcept
     {
@@ -120,20 +187,24 @@ private:
 
     [[nodiscard]] bool receiver_is_gone() const noexcept
     {
-        return outbox_.receiver_closed() || !owner_->is_alive();
+        return outbox_.receiver_closed() || !transfers_.owner().is_alive();
     }
     [[gnu::noinline]] ucs_status_t out_of_room() noexcept;
     [[gnu::cold]] ucs_status_t refuse_message(uct::AmId id, std::size_t length, std::size_t limit);
     [[gnu::cold]] ucs_status_t report_lost_messages();
 
     Iface& iface_;
-    Outbox outbox_;
-    std::optional<std::uint32_t> fence_;  // How many messages must have been handled.
+    bool is_clear_ = true;  // Nothing is outstanding, queued or fenced, so the fast path is open.
+    bool awaits_transfers_ = false;                  // Since a fence.
+    std::optional<std::uint32_t> awaited_messages_;  // Likewise: how many must have been handled.
     bool failure_due_ = false;
     bool failed_ = false;  // The error handler has run.
     bool loss_reported_ = false;
-    const std::shared_ptr<Owner> owner_;
+    unsigned resumptions_ = 0;
+    Outbox outbox_;
     uct::Backlog<Endpoint> backlog_;
+    Transfers transfers_;
+    std::vector<Transfers::Stretch> stretches_;  // Of the operation being posted.
 };
 
 }  // namespace zipc::host

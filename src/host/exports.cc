@@ -29,8 +29,9 @@ Key Window::key(std::optional<Range> wanted)
     return key;
 }
 
-Exports::Exports(Node& node)
+Exports::Exports(Node& node, OwnWindows& own_windows)
     : node_(node),
+      own_windows_(own_windows),
       service_(node.server().serve<MemoryRequest>(
           [this](const MemoryRequest& request, Server::Call& call) { return lend(request, call); }))
 {
@@ -104,7 +105,7 @@ Key Exports::key_of(Window& window)
 
 void Exports::withdraw(Window& window) noexcept
 {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (window.landlord_ != nullptr) {
         window.landlord_->tenants_.erase(window.tenancy_);
     }
@@ -118,10 +119,25 @@ void Exports::withdraw(Window& window) noexcept
     if (window.memory_.file.valid()) {
         shared_allocations_.erase(window.range_.base);
     }
+    if (!window.listing_) {
+        return;
+    }
+    // Revoked first, so that no inquiry can find it mappable after the look.
+    window.listing_->revoke();
+    const bool is_mapped_somewhere = window.lent_ || window.listing_->is(Sharing::mappable);
     window.listing_.reset();
-    if (window.lent_) {
+    lock.unlock();
+    if (is_mapped_somewhere) {
         node_.announce_revocation();
     }
+    own_windows_.wait_for_holds();
+}
+
+WindowName Exports::allocation_name(Range range)
+{
+    const std::lock_guard lock(mutex_);
+    const Window* allocation = allocation_holding(range);
+    return allocation != nullptr ? allocation->listing_->name() : WindowName{};
 }
 
 Window* Exports::allocation_holding(Range range) const noexcept

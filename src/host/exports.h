@@ -1,5 +1,6 @@
 #pragma once
 
+#include "host/own_windows.h"
 #include "window/key.h"
 #include "window/node.h"
 
@@ -57,10 +58,13 @@ private:
 // The owner's side of host memory: it allocates, lists windows, and hands files to peers.
 class Exports {
 public:
-    explicit Exports(Node& node);
+    Exports(Node& node, OwnWindows& own_windows);
 
     // Memory that peers can map; or private memory, if that would strain the process's limits.
     Result<std::unique_ptr<Window>> allocate(std::size_t length);
+
+    // The allocation that holds the range; with no id if there is none.
+    [[nodiscard]] WindowName allocation_name(Range range);
 
 private:
     friend Window;
@@ -72,6 +76,7 @@ private:
     Outcome lend(const MemoryRequest& request, Server::Call& call);
 
     Node& node_;
+    OwnWindows& own_windows_;
     std::atomic<bool> warned_of_private_memory_{false};
     std::atomic<bool> warned_of_full_table_{false};
     std::mutex mutex_;

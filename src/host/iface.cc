@@ -9,17 +9,19 @@ namespace zipc::host {
 Result<std::unique_ptr<Iface>> Iface::open(Domain& domain)
 {
     auto inbox = Inbox::make();
-    if (!inbox) {
-        return inbox.error();
+    auto bell = SharedMemory::make("zipc-bell", sizeof(Bell));
+    if (!inbox || !bell) {
+        return inbox ? bell.error() : inbox.error();
     }
-    return std::unique_ptr<Iface>(new Iface(domain.runtime(), std::move(*inbox)));
+    return std::unique_ptr<Iface>(new Iface(domain.runtime(), std::move(*inbox), std::move(*bell)));
 }
 
-Iface::Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox)
+Iface::Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox, SharedMemory bell)
     : IfaceBase(*runtime->node),
       runtime_(std::move(runtime)),
       inbox_(std::move(inbox)),
-      mover_(*runtime_),
+      errands_(*runtime_, address().iface, std::move(bell)),
+      bench_(*runtime_),
       listed_(runtime_->post_office.add(address().iface, *inbox_))
 {
 }
@@ -30,6 +32,7 @@ void Iface::bind_operations(uct_iface_ops_t& ops) noexcept
     Thunks::bind_ordering(ops);
     Thunks::bind_zero_copy(ops);
     Thunks::bind_short_and_buffered(ops);
+    Thunks::bind_atomics(ops);
     Thunks::bind_messages(ops);
 }
 
@@ -38,11 +41,16 @@ void Iface::fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept
     cap.flags |= UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY |
                  UCT_IFACE_FLAG_GET_SHORT | UCT_IFACE_FLAG_GET_BCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
                  UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
-                 UCT_IFACE_FLAG_CB_SYNC;
-    uct::fill_limits(cap.put, UINT_MAX, Mover::max_buffered, SIZE_MAX);
-    uct::fill_limits(cap.get, UINT_MAX, Mover::max_buffered, SIZE_MAX);
+                 UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_ATOMIC_CPU;
+    uct::fill_limits(cap.put, UINT_MAX, Workbench::max_buffered, SIZE_MAX);
+    uct::fill_limits(cap.get, UINT_MAX, Workbench::max_buffered, SIZE_MAX);
     uct::fill_limits(cap.am, RingLayout::max_short, RingLayout::max_long, RingLayout::max_long);
     cap.am.max_hdr = RingLayout::max_long;
+    cap.atomic32.op_flags = cap.atomic64.op_flags =
+        UCS_BIT(UCT_ATOMIC_OP_ADD) | UCS_BIT(UCT_ATOMIC_OP_AND) | UCS_BIT(UCT_ATOMIC_OP_OR) |
+        UCS_BIT(UCT_ATOMIC_OP_XOR);
+    cap.atomic32.fop_flags = cap.atomic64.fop_flags =
+        cap.atomic64.op_flags | UCS_BIT(UCT_ATOMIC_OP_SWAP) | UCS_BIT(UCT_ATOMIC_OP_CSWAP);
 }
 
 // UCP asks once for all keys, so the figures for buffered and zero-copy transfers lie between the
@@ -54,10 +62,14 @@ uct::Estimate Iface::estimate(abi::Operation operation) noexcept
     constexpr double system_call = 700e-9;
     constexpr double zcopy_bookkeeping = 50e-9;  // In UCP, whose own model leaves it out.
     constexpr double one_copy = 16e9;
+    constexpr double least_zcopy_put = 2 * KiB;
     switch (operation) {
     case abi::Operation::am_bcopy:
     case abi::Operation::am_zcopy:
         return {2 * call, 2 * call, latency, one_copy};
+    case abi::Operation::put_short:
+        // Its buffer is the caller's again on return, so it can be neither batched nor shared.
+        return {call, call, latency, least_zcopy_put / (system_call + least_zcopy_put / one_copy)};
     case abi::Operation::put_bcopy:
     case abi::Operation::get_bcopy:
         return {system_call - zcopy_bookkeeping, 0, latency, one_copy / 2};
@@ -69,21 +81,79 @@ uct::Estimate Iface::estimate(abi::Operation operation) noexcept
     }
 }
 
-ucs_status_t Iface::fence() noexcept
+ucs_status_t Iface::fence()
 {
     for (uct::EndpointBase* endpoint : endpoints()) {
-        static_cast<Endpoint*>(endpoint)->fence_messages();
+        static_cast<Endpoint*>(endpoint)->hold_later_operations();
     }
-    return flush(nullptr);
+    __sync_synchronize();
+    return UCS_OK;
+}
+
+ucs_status_t Iface::flush(uct_completion_t* done)
+{
+    bench_.pace.note_pause();
+    bool is_flushed = true;
+    for (Endpoint* endpoint : waiting_) {
+        is_flushed = endpoint->try_to_flush() && is_flushed;
+    }
+    if (!is_flushed) {
+        return done == nullptr ? UCS_INPROGRESS : UCS_ERR_UNSUPPORTED;
+    }
+    ucs_status_t status = UCS_OK;
+    if (unlikely(std::exchange(has_unreported_failure_, false))) {
+        for (uct::EndpointBase* endpoint : endpoints()) {
+            const ucs_status_t own = static_cast<Endpoint*>(endpoint)->take_unreported_failure();
+            status = own != UCS_OK ? own : status;
+        }
+    }
+    __sync_synchronize();
+    return status;
 }
 
 [[gnu::flatten]] unsigned Iface::progress()
 {
     const unsigned messages = inbox_->poll([this](uct::AmId id, Bytes message) {
-        counters_.add(Counter::am_received_bytes, message.size);
+        bench_.counters.add(Counter::am_received_bytes, message.size);
         deliver(id, message);
     });
-    return likely(waiting_.empty()) ? messages : messages + waiting_.resume_all();
+    errands_.poll();
+    bench_.pace.note_pause();
+    return likely(waiting_.empty()) ? messages : messages + resume_endpoints();
+}
+
+unsigned Iface::resume_endpoints()
+{
+    const unsigned events = waiting_.resume_all();
+    if (events != 0 || waiting_.empty()) {
+        held_up_since_.reset();
+    }
+    return events;
+}
+
+// Nothing announces room in a peer's ring or an answer to a request. So a worker that waits for one
+// naps, for a fraction of what it has waited already: no wakeup can be lost, and none comes very
+// late.
+bool Iface::arm()
+{
+    using namespace std::chrono_literals;
+    constexpr Clock::duration shortest_nap = 10us;
+    constexpr Clock::duration longest_nap = 50ms;
+    std::optional<Clock::duration> nap;
+    if (!waiting_.empty()) {
+        const auto may_sleep = [](Endpoint* endpoint) { return endpoint->may_sleep(); };
+        const auto now = Clock::now();
+        held_up_since_ = held_up_since_.value_or(now);
+        nap = std::min((now - *held_up_since_) / 4, longest_nap);
+        if (!std::all_of(waiting_.begin(), waiting_.end(), may_sleep) || *nap < shortest_nap) {
+            return false;
+        }
+    }
+    if (!inbox_->arm(nap)) {
+        return false;
+    }
+    errands_.stop_pulse();
+    return true;
 }
 
 }  // namespace zipc::host

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "host/domain.h"
-#include "host/mover.h"
+#include "host/errands.h"
+#include "host/transfers.h"
 #include "uct/waiting_list.h"
 
 namespace zipc::host {
@@ -17,7 +18,8 @@ public:
     static constexpr const char* device_name = "memory";
     static constexpr const char* title = "zipc transport";
 
-    static constexpr std::size_t max_scattered_pieces = 0;
+    static constexpr bool runs_errands = true;
+    static constexpr std::size_t max_scattered_pieces = BatchRule::max_copies;
 
     static Result<std::unique_ptr<Iface>> open(Domain& domain);
     static void bind_operations(uct_iface_ops_t& ops) noexcept;
@@ -25,34 +27,35 @@ public:
     static uct::Estimate estimate(abi::Operation operation) noexcept;
 
     unsigned progress();
+    void run_errands() { errands_.poll(); }
 
-    // Nothing announces room in a peer's ring, so a worker with sends held up may not sleep.
-    [[nodiscard]] bool arm() { return waiting_.empty() && inbox_->arm(); }
+    [[nodiscard]] bool arm();
     [[nodiscard]] const Alarm& alarm() const noexcept { return inbox_->alarm(); }
 
-    ucs_status_t fence() noexcept;
+    ucs_status_t fence();
+    ucs_status_t flush(uct_completion_t* done);
 
-    // Every operation is complete when its call returns, so only the processor's order is left.
-    static ucs_status_t flush(uct_completion_t* /*done*/) noexcept
-    {
-        __sync_synchronize();
-        return UCS_OK;
-    }
+    // Some endpoint has a posted operation's failure for the next flush.
+    void note_unreported_failure() noexcept { has_unreported_failure_ = true; }
 
-    [[nodiscard]] Mover& mover() noexcept { return mover_; }
-    [[nodiscard]] Counters& counters() noexcept { return counters_; }
+    [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }
+    [[nodiscard]] Workbench& bench() noexcept { return bench_; }
+    [[nodiscard]] Counters& counters() noexcept { return bench_.counters; }
 
     // Endpoints for which progress has something to do.
     [[nodiscard]] uct::WaitingList<Endpoint>& waiting() noexcept { return waiting_; }
 
 private:
-    Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox);
+    Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox, SharedMemory bell);
+    unsigned resume_endpoints();
 
     const std::shared_ptr<Runtime> runtime_;
     const std::unique_ptr<Inbox> inbox_;
     uct::WaitingList<Endpoint> waiting_;
-    Counters counters_;
-    Mover mover_;
+    std::optional<Clock::time_point> held_up_since_;
+    bool has_unreported_failure_ = false;
+    Errands errands_;
+    Workbench bench_;
     Subscription listed_;
 };
 

@@ -31,7 +31,7 @@ Result<std::unique_ptr<Inbox>> Inbox::make()
 
 // A sender may have missed the mark on its ring while its message is not yet visible here. So a
 // newly marked ring stays on the polled list, and the alarm sounds once for a second look at it.
-bool Inbox::arm()
+bool Inbox::arm(std::optional<Clock::duration> nap)
 {
     answer_doorbell();
     for (Ring& ring : polled_) {
@@ -42,9 +42,11 @@ bool Inbox::arm()
             mark_unpolled(ring);
         }
     }
-    const auto now = std::chrono::steady_clock::now();
-    if (now < second_look_) {
-        alarm_.sound_after(second_look_ - now);
+    if (const auto now = Clock::now(); now < second_look_) {
+        nap = std::min(nap.value_or(second_look_ - now), second_look_ - now);
+    }
+    if (nap) {
+        alarm_.sound_after(*nap);
     } else {
         alarm_.silence();
     }
@@ -120,7 +122,7 @@ void Inbox::mark_unpolled(Ring& ring)
 {
     ring.layout().polled = false;
     ring.idle_ticks = idle_ticks_before_marking;
-    second_look_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+    second_look_ = Clock::now() + std::chrono::milliseconds(1);
 }
 
 void Inbox::review(Rings& parked)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/alarm.h"
+#include "base/clock.h"
 #include "base/mapping.h"
 #include "host/ring.h"
 #include "peer/server.h"
@@ -32,8 +33,9 @@ public:
         return count;
     }
 
-    // Has the next message sound the alarm. False if one is waiting already.
-    [[nodiscard]] bool arm();
+    // Has the next message sound the alarm, and the end of the nap too, which is under a second.
+    // False if a message is waiting already.
+    [[nodiscard]] bool arm(std::optional<Clock::duration> nap = std::nullopt);
     [[nodiscard]] const Alarm& alarm() const noexcept { return alarm_; }
 
     // Makes a ring for a new sender. This alone is called on the service thread.
@@ -81,7 +83,7 @@ private:
     const SharedMemory doorbell_;
     const Alarm alarm_;
     unsigned polls_ = 0;
-    std::chrono::steady_clock::time_point second_look_;  // At rings that were just marked.
+    Clock::time_point second_look_;  // At rings that were just marked.
     Rings polled_;
     std::array<Rings, Doorbell::buttons> parked_;  // By button.
 

@@ -1,85 +1,40 @@
 #pragma once
 
 #include "copy/small_copy.h"
-#include "host/remote_key.h"
-#include "uct/io_vector.h"
+#include "host/atomics.h"
+#include "host/pinner.h"
 
 namespace zipc::host {
 
-// The two directions of a transfer, for the code that serves both.
+class Team;
 
-struct Put {
-    using Local = ConstBytes;
-    static constexpr Counter mapped_bytes = Counter::mapped_put_bytes;
-    static constexpr Counter kernel_bytes = Counter::kernel_put_bytes;
+constexpr Counter mapped_bytes_of(Direction direction) noexcept
+{
+    return direction == Direction::put ? Counter::mapped_put_bytes : Counter::mapped_get_bytes;
+}
 
-    template <typename Copy>
-    static void through_mapping(Local local, std::byte* remote, Copy copy)
-    {
-        copy(remote, local);
-    }
-    static int through_kernel(Local local, Address remote, const ProcessMemory& memory) noexcept
-    {
-        return memory.write(remote, local);
-    }
-};
-
-struct Get {
-    using Local = Bytes;
-    static constexpr Counter mapped_bytes = Counter::mapped_get_bytes;
-    static constexpr Counter kernel_bytes = Counter::kernel_get_bytes;
-
-    template <typename Copy>
-    static void through_mapping(Local local, std::byte* remote, Copy copy)
-    {
-        copy(local.data, ConstBytes{remote, local.size});
-    }
-    static int through_kernel(Local local, Address remote, const ProcessMemory& memory) noexcept
-    {
-        return memory.read(local, remote);
-    }
-};
-
-// Makes one worker's puts and gets. It checks each against its window and picks the path, and every
-// one is complete when the call returns. `peer` is the process that the endpoint leads to.
+// What one worker's own core does to peers' memory, on the mapped and the kernel path. `peer` is
+// the process that the endpoint leads to.
 class Mover {
 public:
-    static constexpr std::size_t max_buffered = 64 * KiB;
+    // How some pieces went. Nothing has been logged or counted yet.
+    struct Carried {
+        int fault;  // An errno, or `no_path` if nothing was tried.
+        std::size_t kernel_bytes;
 
-    explicit Mover(Runtime& runtime)
-        : visitor_(runtime.imports.cache()),
-          max_plain_(runtime.copier.max_plain_length()),
-          runtime_(runtime)
+        static constexpr int no_path = -1;
+    };
+
+    Mover(Runtime& runtime, Counters& counters)
+        : max_plain_(std::min(runtime.copier.max_plain_length(), least_prepared - 1)),
+          counters_(counters),
+          runtime_(runtime),
+          pinner_(runtime, counters)
     {
     }
 
-    template <typename Direction>
-    ucs_status_t move(ProcessId peer, typename Direction::Local local, Target target)
-    {
-        const auto copy = [local](std::byte* remote) {
-            Direction::through_mapping(local, remote, copy_small);
-            return local.size;
-        };
-        if (likely(local.size - 1 < max_plain_) && likely(local.data != nullptr) &&
-            likely(if_mapped<Direction>(peer, target, local.size, copy))) {
-            return UCS_OK;
-        }
-        return move_in_general<Direction>(peer, local, target);
-    }
-
-    template <typename Direction>
-    ucs_status_t move_pieces(ProcessId peer, uct::IoVector pieces, Target target);
-
-    ssize_t put_packed(ProcessId peer, uct::Packer pack, Target target);
-    ucs_status_t get_unpacked(ProcessId peer, uct::Unpacker unpack, std::size_t length,
-                              Target target);
-
-private:
-    using Visit = Imports::Cache::Visit;
-
-    // The fast path: if `length` bytes are allowed and mapped already, calls use(pointer), which
-    // returns how many it moved.
-    template <typename Direction, typename Use>
+    // The fast path: if `length` bytes are allowed and mapped already, calls use(pointer).
+    template <typename Use>
     bool if_mapped(ProcessId peer, Target target, std::size_t length, const Use& use)
     {
         RemoteKey* key = target.key;
@@ -87,33 +42,67 @@ private:
             unlikely(!key->window().admits(peer, {target.address, length}))) {
             return false;
         }
-        const Visit mapping(visitor_, key->hint(), key->window().backing());
+        const Pinner::Visit mapping = pinner_.visit(*key);
         if (unlikely(!mapping)) {
             return false;
         }
-        counters_.add(Direction::mapped_bytes, use(mapping->local(target.address)));
+        use(mapping->local(target.address));
         counters_.add(Counter::cache_hits);
         return true;
     }
 
-    template <typename Direction>
-    ucs_status_t move_in_general(ProcessId peer, typename Direction::Local local, Target target);
-    template <typename Direction>
-    ucs_status_t through_mapping(PeerMapping& mapping, typename Direction::Local local,
-                                 Address remote);
-    template <typename Direction>
-    ucs_status_t through_kernel(const Owner& owner, typename Direction::Local local,
-                                Address remote);
+    template <Direction direction>
+    bool try_fast_copy(ProcessId peer, Bytes local, Target target)
+    {
+        return likely(local.size - 1 < max_plain_) && likely(local.data != nullptr) &&
+               if_mapped(peer, target, local.size, [this, local](std::byte* remote) {
+                   if constexpr (direction == Direction::put) {
+                       copy_small(remote, {local.data, local.size});
+                   } else {
+                       copy_small(local.data, {remote, local.size});
+                   }
+                   counters_.add(mapped_bytes_of(direction), local.size);
+               });
+    }
 
+    bool try_fast_atomic(ProcessId peer, const Atomic& atomic, Target target, std::byte* result)
+    {
+        return atomic.is_valid_at(raw(target.address)) &&
+               if_mapped(peer, target, atomic.width, [&](std::byte* remote) {
+                   atomic.apply(remote, result);
+                   counters_.add(Counter::mapped_atomics);
+               });
+    }
+
+    // These log the cause of a refusal.
     ucs_status_t check(ProcessId peer, Target target, std::size_t length);
+    ucs_status_t check(ProcessId peer, Target target, Bytes local);
     ucs_status_t refuse(const Error& error);
-    Bytes staging();
 
-    Imports::Cache::Visitor visitor_;
-    const std::size_t max_plain_;  // Up to here a copy is one memcpy, and may take page faults.
+    // The rest is for operations that have passed check().
+
+    // Gives nothing if neither path leads to the window.
+    std::optional<ucs_status_t> move(Direction direction, Bytes local, Target target);
+
+    // False unless the window can be mapped.
+    bool apply(const Atomic& atomic, Target target, std::byte* result);
+
+    // With a team, the owner may still be at work on a part when this returns.
+    Carried carry(Direction direction, Pieces pieces, RemoteKey& key, Team* team);
+    void count(Direction direction, std::size_t length, Carried carried) noexcept;
+
+    [[nodiscard]] Pinner& pinner() noexcept { return pinner_; }
+    [[nodiscard]] Counters& counters() noexcept { return counters_; }
+    [[nodiscard]] Runtime& runtime() noexcept { return runtime_; }
+
+    // Below this, a copy on the mapped path takes its page faults one by one, and is never batched.
+    static constexpr std::size_t least_prepared = 16 * KiB;
+
+private:
+    const std::size_t max_plain_;
+    Counters& counters_;
     Runtime& runtime_;
-    std::vector<std::byte> staging_;
-    Counters counters_;
+    Pinner pinner_;
 };
 
 }  // namespace zipc::host

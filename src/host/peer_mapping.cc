@@ -1,10 +1,17 @@
 #include "host/peer_mapping.h"
 
+#include "base/own_memory.h"
 #include "host/exports.h"
+#include "host/user_mappings.h"
 
 namespace zipc::host {
 
 Result<PeerMapping> PeerMapping::open(const RemoteWindow& window, Link::Timeout timeout)
+{
+    return window.has_backing() ? open_allocation(window, timeout) : open_users(window, timeout);
+}
+
+Result<PeerMapping> PeerMapping::open_allocation(const RemoteWindow& window, Link::Timeout timeout)
 {
     const WindowId allocation = window.backing().window;
     const auto answer =
@@ -18,19 +25,39 @@ Result<PeerMapping> PeerMapping::open(const RemoteWindow& window, Link::Timeout 
         return mapping.error();
     }
     return PeerMapping({window, range, SlotIndex{static_cast<std::uint32_t>(slot)}},
-                       std::move(*mapping));
+                       std::move(*mapping), 0);
 }
 
-void PeerMapping::populate_chunks(std::size_t first, std::size_t end) noexcept
+Result<PeerMapping> PeerMapping::open_users(const RemoteWindow& window, Link::Timeout timeout)
 {
-    // MADV_POPULATE_READ, by number for older C libraries. On shared memory it maps pages writable
-    // too, many to a fault. A kernel before 5.14 refuses it, and ordinary faults do the work.
-    constexpr int populate_read = 22;
+    const WindowName name = window.key().window;
+    const auto answer = window.owner()->link().call(UserMappingRequest{name}, timeout);
+    if (!answer) {
+        return answer.error();
+    }
+    const auto& reply = answer->reply;
+    auto region = map_shared_region(
+        reply.place, answer->files.empty() ? nullptr : answer->files.data(), reply.range.length);
+    if (!region) {
+        return region.error();
+    }
+    return PeerMapping({window, reply.range, name.slot}, std::move(region->mapping), region->start);
+}
+
+bool PeerMapping::populate_chunks(std::size_t first, std::size_t end) noexcept
+{
+    // For reading, because on shared memory that maps pages writable too, and many to a fault. On a
+    // kernel that lacks the call, ordinary faults do the work.
     const std::size_t offset = first * chunk_size;
-    ::madvise(mapping_.data() + offset, std::min(end * chunk_size, size()) - offset, populate_read);
+    const Bytes chunks{mapping_.data() + offset,
+                       std::min(end * chunk_size, mapping_.size()) - offset};
+    if (const int code = populate_pages(chunks, Access::read_only); code != 0 && code != EINVAL) {
+        return false;
+    }
     for (std::size_t chunk = first; chunk < end; ++chunk) {
         populated_[chunk].store(true, std::memory_order_relaxed);
     }
+    return true;
 }
 
 }  // namespace zipc::host

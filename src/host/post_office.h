@@ -34,8 +34,7 @@ private:
         const std::lock_guard lock(mutex_);
         const auto found = inboxes_.find(request.iface);
         if (found == inboxes_.end()) {
-            return failure(UCS_ERR_UNREACHABLE,
-                           "that worker has been destroyed; exchange a new address");
+            return destroyed_worker();
         }
         return found->second->admit(call);
     }

@@ -8,7 +8,6 @@ namespace zipc::host {
 // An unpacked key to a peer's host memory. Threads may share it.
 class RemoteKey : public ForkStamp {
 public:
-    // UCS_ERR_UNREACHABLE makes UCP carry the window's traffic in active messages instead.
     static Result<std::unique_ptr<RemoteKey>> open(const Key& key, ucs_sys_device_t local_device);
 
     explicit RemoteKey(uct::OpenedKey<Runtime> opened) noexcept
@@ -16,8 +15,16 @@ public:
     {
     }
 
+    // For an operation that outlasts its call. The copy pins nothing.
+    RemoteKey(const RemoteKey& other) noexcept : runtime_(other.runtime_), window_(other.window_) {}
+    RemoteKey& operator=(const RemoteKey&) = delete;
+    ~RemoteKey() = default;
+
     [[nodiscard]] const RemoteWindow& window() const noexcept { return window_; }
-    [[nodiscard]] Imports::Cache::Hint& hint() noexcept { return hint_; }
+
+    // Two, because the fast path must not find a user's mapping, which needs further checks.
+    [[nodiscard]] Imports::Cache::Hint& allocation_hint() noexcept { return allocation_hint_; }
+    [[nodiscard]] Imports::Cache::Hint& user_mapping_hint() noexcept { return user_mapping_hint_; }
 
     // The pointer stays valid until the key is released.
     Result<std::byte*> pointer_to(Address remote);
@@ -25,7 +32,8 @@ public:
 private:
     const std::shared_ptr<Runtime> runtime_;
     const RemoteWindow window_;
-    Imports::Cache::Hint hint_;
+    Imports::Cache::Hint allocation_hint_;
+    Imports::Cache::Hint user_mapping_hint_;
 
     std::mutex pinning_;
     std::optional<Imports::Cache::Lease> pinned_;

@@ -183,6 +183,11 @@ struct Doorbell {
     std::atomic<bool> asleep;  // Whoever clears it after pressing sounds the alarm.
 };
 
+inline Error destroyed_worker()
+{
+    return failure(UCS_ERR_UNREACHABLE, "that worker has been destroyed; exchange a new address");
+}
+
 // Asks an interface for a ring to send on. The files are the ring, the doorbell and the alarm.
 struct RingRequest {
     static constexpr Topic topic = Topic::message_ring;

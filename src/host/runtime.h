@@ -1,30 +1,46 @@
 #pragma once
 
 #include "host/config.h"
+#include "host/desk.h"
 #include "host/exports.h"
 #include "host/peer_mapping.h"
 #include "host/post_office.h"
+#include "host/user_mappings.h"
 
 namespace zipc::host {
 
 // What all of a process's host domains, interfaces and keys share. Each of them keeps it alive.
 struct Runtime {
     static Result<std::shared_ptr<Runtime>> start(std::shared_ptr<Node> node, CacheLimits limits,
-                                                  const CopySettings& copy)
+                                                  const Settings& settings)
     {
-        return std::make_shared<Runtime>(std::move(node), limits, copy);
+        auto timer = Alarm::make();
+        if (!timer) {
+            return timer.error();
+        }
+        auto runtime =
+            std::make_shared<Runtime>(std::move(node), limits, settings, std::move(*timer));
+        if (const Outcome opened = runtime->desk.open(); !opened) {
+            return opened.error();
+        }
+        return runtime;
     }
 
-    Runtime(std::shared_ptr<Node> shared_node, CacheLimits limits, const CopySettings& copy)
+    Runtime(std::shared_ptr<Node> shared_node, CacheLimits limits, const Settings& chosen,
+            Alarm timer)
         : node(std::move(shared_node)),
+          settings(chosen),
           imports(*node, limits),
-          copier(copy),
-          exports(*node),
-          post_office(node->server())
+          copier(settings.copy),
+          own_windows(node->table()),
+          exports(*node, own_windows),
+          user_mappings(*node),
+          post_office(node->server()),
+          desk(*node, own_windows, std::move(timer))
     {
     }
 
-    // Leases the mapping of the allocation that backs the window.
+    // Leases the mapping that shows the window.
     Result<Imports::Lease> map(const RemoteWindow& window, Link::Timeout timeout)
     {
         return imports.map(window.backing(), window,
@@ -32,10 +48,14 @@ struct Runtime {
     }
 
     const std::shared_ptr<Node> node;
+    const Settings settings;
     Imports imports;
     Copier copier;
+    OwnWindows own_windows;
     Exports exports;
+    UserMappings user_mappings;
     PostOffice post_office;
+    Desk desk;
 };
 
 }  // namespace zipc::host

@@ -31,6 +31,7 @@ Result<std::unique_ptr<EventLoop>> EventLoop::start(Lifeline& lifeline)
     auto thread = start_thread("zipc-service", [self = loop.get(), &lifeline, holding] {
         lifeline.hold();
         holding->set_value();
+        ask_for_short_turns();
         self->run();
         lifeline.let_go();
     });
@@ -68,6 +69,16 @@ Result<Subscription> EventLoop::watch(const Descriptor& file, Handler handler, T
         return system_failure("watch a descriptor");
     }
     return subscription;
+}
+
+Subscription EventLoop::add_to(std::list<Handler>& handlers, Handler handler)
+{
+    const auto paused = pause();
+    const auto entry = handlers.insert(handlers.end(), std::move(handler));
+    return Subscription([this, &handlers, entry] {
+        const auto paused_to_cancel = pause();
+        handlers.erase(entry);
+    });
 }
 
 void EventLoop::run()

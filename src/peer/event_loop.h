@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -58,6 +59,9 @@ public:
     // The descriptor must outlive the subscription. A handler may cancel its own.
     Result<Subscription> watch(const Descriptor& file, Handler handler,
                                Trigger trigger = Trigger::while_readable);
+
+    // Adds to a list of handlers that the service thread calls.
+    Subscription add_to(std::list<Handler>& handlers, Handler handler);
 
     // No handler runs on the service thread while this is held.
     [[nodiscard]] std::unique_lock<std::recursive_mutex> pause()

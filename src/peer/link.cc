@@ -50,6 +50,11 @@ Result<Message> Link::exchange(Topic topic, ConstBytes request, Timeout timeout)
         return failure(UCS_ERR_CONNECTION_RESET, "pid %d has exited or closed UCX", pid_);
     }
     stalled_ = true;
+    return silence(timeout);
+}
+
+Error Link::silence(Timeout timeout) const
+{
     return failure(UCS_ERR_TIMED_OUT,
                    "pid %d did not answer within %ld ms; "
                    "resume it if it is stopped, or raise UCX_ZIPC_TIMEOUT",

@@ -42,15 +42,20 @@ public:
         return Answer<Reply>{*reply, std::move(message->files)};
     }
 
-    // Sends a request that gets no reply. It is lost if the peer has gone or its socket is full.
+    // Sends a request that gets no reply. False if it was lost, because the peer has gone or its
+    // socket is full.
     template <typename Request>
-    void post(const Request& request) const noexcept
+    bool post(const Request& request) const noexcept  // NOLINT(modernize-use-nodiscard)
     {
+        bool sent = false;
         guarded([&] {
-            static_cast<void>(
+            sent = static_cast<bool>(
                 send_message(socket_, {WireVersion::current, Request::topic}, bytes_of(request)));
         });
+        return sent;
     }
+
+    [[nodiscard]] Error silence(Timeout timeout) const;
 
     // 0 if the peer is in a PID namespace that this process cannot see.
     [[nodiscard]] pid_t pid() const noexcept { return pid_; }

@@ -13,7 +13,7 @@ namespace zipc {
 
 // The version of all that two processes share: keys, addresses, these messages and the layouts in
 // shared memory. It is the first byte of each, in every release.
-enum class WireVersion : std::uint8_t { current = 1 };
+enum class WireVersion : std::uint8_t { current = 2 };
 
 // Refuses `what`, which carries another version than ours.
 Error version_mismatch(const char* what, WireVersion theirs);
@@ -25,7 +25,11 @@ enum class Topic : std::uint8_t {
     host_memory,
     message_ring,
     gpu_memory,
-    gpu_loan_return
+    gpu_loan_return,
+    line,
+    summons,
+    user_mapping,
+    user_mapping_inquiry
 };
 
 struct MessageHeader {

@@ -1,26 +1,14 @@
 #include "peer/process_memory.h"
 
-#include <sys/uio.h>
-
 #include <system_error>
 
 namespace zipc {
 namespace {
 
-// One call moves at most 2 GiB, and stops short at a bad page; the next call then names the fault.
-int move_all(decltype(::process_vm_readv)* move, pid_t pid, ConstBytes local,
-             Address remote) noexcept
+void advance(iovec& piece, std::size_t bytes) noexcept
 {
-    for (std::size_t done = 0; done < local.size;) {
-        const iovec here{const_cast<std::byte*>(local.data + done), local.size - done};
-        const iovec there{reinterpret_cast<std::byte*>(raw(remote + done)), local.size - done};
-        const ssize_t moved = move(pid, &here, 1, &there, 1, 0);
-        if (moved <= 0) {
-            return moved < 0 ? errno : EFAULT;
-        }
-        done += static_cast<std::size_t>(moved);
-    }
-    return 0;
+    piece.iov_base = static_cast<std::byte*>(piece.iov_base) + bytes;
+    piece.iov_len -= bytes;
 }
 
 }  // namespace
@@ -33,9 +21,14 @@ Result<ProcessMemory> ProcessMemory::probe(pid_t pid, Address id_address, Proces
     }
     const ProcessMemory memory(pid);
     ProcessId found = ProcessId::none;
-    int code = memory.read({reinterpret_cast<std::byte*>(&found), sizeof(found)}, id_address);
+    const auto move = [&](Direction direction) {
+        Gather gather(memory, direction);
+        gather.add({{reinterpret_cast<std::byte*>(&found), sizeof(found)}, id_address});
+        return gather.finish();
+    };
+    int code = move(Direction::get);
     if (code == 0) {
-        code = found == expected ? memory.write(id_address, bytes_of(found)) : ESRCH;
+        code = found == expected ? move(Direction::put) : ESRCH;
     }
     if (code != 0) {
         return Error{UCS_ERR_UNREACHABLE, memory.explain(code, {id_address, sizeof(found)}).text};
@@ -43,14 +36,37 @@ Result<ProcessMemory> ProcessMemory::probe(pid_t pid, Address id_address, Proces
     return memory;
 }
 
-int ProcessMemory::read(Bytes to, Address from) const noexcept
+void ProcessMemory::Gather::add(const Piece& piece) noexcept
 {
-    return move_all(::process_vm_readv, pid_, {to.data, to.size}, from);
+    if (count_ == capacity) {
+        fault_ = finish();
+    }
+    here_[count_] = {piece.here.data, piece.here.size};
+    there_[count_++] = {reinterpret_cast<std::byte*>(raw(piece.there)), piece.here.size};
 }
 
-int ProcessMemory::write(Address to, ConstBytes from) const noexcept
+// One call moves at most 2 GiB, and stops short at a bad page; the next call then names the fault.
+int ProcessMemory::Gather::finish() noexcept
 {
-    return move_all(::process_vm_writev, pid_, from, to);
+    const auto move = direction_ == Direction::put ? ::process_vm_writev : ::process_vm_readv;
+    const std::size_t count = std::exchange(count_, 0);
+    for (std::size_t next = 0; next < count && fault_ == 0; ++calls_) {
+        const ssize_t moved =
+            move(pid_, &here_[next], count - next, &there_[next], count - next, 0);
+        if (moved <= 0) {
+            fault_ = moved < 0 ? errno : EFAULT;
+            continue;
+        }
+        auto left = static_cast<std::size_t>(moved);
+        for (; next < count && left >= here_[next].iov_len; ++next) {
+            left -= here_[next].iov_len;
+        }
+        if (left != 0) {
+            advance(here_[next], left);
+            advance(there_[next], left);
+        }
+    }
+    return fault_;
 }
 
 Error ProcessMemory::explain(int code, Range range) const

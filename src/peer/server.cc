@@ -51,6 +51,11 @@ Subscription Server::serve(Topic topic, Handler handler)
     });
 }
 
+Subscription Server::on_departure(EventLoop::Handler handler)
+{
+    return loop_.add_to(departure_handlers_, std::move(handler));
+}
+
 void Server::send_notice() const noexcept
 {
     ::eventfd_write(notice_due_.get(), 1);
@@ -85,6 +90,9 @@ void Server::hear(std::list<std::shared_ptr<Caller>>::iterator position)
     const auto received = receive_message((*position)->socket);
     if (!received) {
         callers_.erase(position);
+        for (const auto& handler : departure_handlers_) {
+            handler();
+        }
         return;
     }
     if (!received->has_value()) {

@@ -62,6 +62,9 @@ public:
         });
     }
 
+    // The handler runs after some caller's Presence has expired.
+    Subscription on_departure(EventLoop::Handler handler);
+
     // Tells subscribed callers that something has changed. It takes no lock and does not allocate.
     void send_notice() const noexcept;
 
@@ -80,6 +83,7 @@ private:
     Descriptor listener_;
     Descriptor notice_due_;
     std::multimap<Topic, Handler> handlers_;
+    std::list<EventLoop::Handler> departure_handlers_;
     std::list<std::shared_ptr<Caller>> callers_;
     Subscription listener_watch_;
     Subscription notice_watch_;

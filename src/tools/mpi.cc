@@ -32,9 +32,7 @@ std::vector<Setting> mpich_settings()
             // Otherwise MPICH's own shared memory carries everything on one host.
             {{"MPIR_CVAR_NOLOCAL", "1"},
              {"MPICH_NOLOCAL", "MPIR_PARAM_NOLOCAL", "MPIR_CVAR_NO_LOCAL", "MPICH_NO_LOCAL",
-              "MPIR_PARAM_NO_LOCAL"}},
-            // MPICH crashes if a rendezvous that it starts to receive completes at once.
-            {{"UCX_RNDV_SCHEME", "put_zcopy"}, {}}};
+              "MPIR_PARAM_NO_LOCAL"}}};
 }
 
 // An empty value counts: to Open MPI it means "any component".

@@ -337,6 +337,7 @@ ucs_status_t uct_base_iface_t_init(BaseIface*, ucs_class_t*, int* levels, const 
 ucs_status_t uct_base_ep_t_init(BaseEp*, ucs_class_t*, int* levels, BaseIface*);
 void uct_base_iface_query(BaseIface*, uct_iface_attr_t*);
 void uct_base_iface_progress_enable(uct_iface_h, unsigned flags);
+void uct_base_iface_progress_enable_cb(BaseIface*, unsigned (*callback)(void*), unsigned flags);
 void uct_base_iface_progress_disable(uct_iface_h, unsigned flags);
 ucs_status_t uct_iface_handle_ep_err(uct_iface_h, uct_ep_h, ucs_status_t);
 

@@ -18,6 +18,8 @@ public:
 
     [[nodiscard]] bool empty() const noexcept { return requests_.empty(); }
 
+    [[nodiscard]] bool is_running() const noexcept { return running_; }
+
     // A new operation must not overtake queued ones.
     [[nodiscard]] bool blocks_new_work() const noexcept { return !empty() && !running_; }
 

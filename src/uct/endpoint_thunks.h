@@ -36,6 +36,16 @@ public:
         ops.ep_get_bcopy = get_bcopy;
     }
 
+    static void bind_atomics(uct_iface_ops_t& ops) noexcept
+    {
+        ops.ep_atomic32_post = atomic_post<std::uint32_t>;
+        ops.ep_atomic64_post = atomic_post<std::uint64_t>;
+        ops.ep_atomic32_fetch = atomic_fetch<std::uint32_t>;
+        ops.ep_atomic64_fetch = atomic_fetch<std::uint64_t>;
+        ops.ep_atomic_cswap32 = compare_and_swap<std::uint32_t>;
+        ops.ep_atomic_cswap64 = compare_and_swap<std::uint64_t>;
+    }
+
     static void bind_messages(uct_iface_ops_t& ops) noexcept
     {
         ops.ep_am_short = am_short;
@@ -156,12 +166,47 @@ private:
         return guarded([&] { return self(ep).put(Packer{pack, argument}, target(remote, rkey)); });
     }
 
-    static ucs_status_t get_bcopy(uct_ep_h ep, uct_unpack_callback_t unpack, void* argument,
-                                  std::size_t length, std::uint64_t remote, uct_rkey_t rkey,
-                                  uct_completion_t* /*done*/) noexcept
+    [[gnu::flatten]] static ucs_status_t get_bcopy(uct_ep_h ep, uct_unpack_callback_t unpack,
+                                                   void* argument, std::size_t length,
+                                                   std::uint64_t remote, uct_rkey_t rkey,
+                                                   uct_completion_t* done) noexcept
     {
         return guarded([&] {
-            return self(ep).get(Unpacker{unpack, argument}, length, target(remote, rkey));
+            return self(ep).get(Unpacker{unpack, argument}, length, target(remote, rkey), done);
+        });
+    }
+
+    template <typename Word>
+    [[gnu::flatten]] static ucs_status_t atomic_post(uct_ep_h ep, unsigned operation, Word value,
+                                                     std::uint64_t remote, uct_rkey_t rkey) noexcept
+    {
+        return guarded([&] {
+            return self(ep).apply({value, 0, operation, sizeof(Word)}, target(remote, rkey),
+                                  nullptr, nullptr);
+        });
+    }
+
+    template <typename Word>
+    [[gnu::flatten]] static ucs_status_t atomic_fetch(uct_ep_h ep, unsigned operation,
+                                                      Word value, Word* result,
+                                                      std::uint64_t remote, uct_rkey_t rkey,
+                                                      uct_completion_t* done) noexcept
+    {
+        return guarded([&] {
+            return self(ep).apply({value, 0, operation, sizeof(Word)}, target(remote, rkey),
+                                  reinterpret_cast<std::byte*>(result), done);
+        });
+    }
+
+    template <typename Word>
+    [[gnu::flatten]] static ucs_status_t compare_and_swap(uct_ep_h ep, Word expected, Word value,
+                                                          std::uint64_t remote, uct_rkey_t rkey,
+                                                          Word* result,
+                                                          uct_completion_t* done) noexcept
+    {
+        return guarded([&] {
+            return self(ep).apply({value, expected, UCT_ATOMIC_OP_CSWAP, sizeof(Word)},
+                                  target(remote, rkey), reinterpret_cast<std::byte*>(result), done);
         });
     }
 

@@ -30,6 +30,10 @@ public:
             const ucs_status_t status =
                 (*opened)->join_ucx(ops, internal_ops, {md, worker, params, config, Domain::name});
             if (status == UCS_OK) {
+                if constexpr (Iface::runs_errands) {
+                    abi::uct_base_iface_progress_enable_cb(opened->get(), on_worker_progress,
+                                                           UCT_PROGRESS_RECV);
+                }
                 *handle = opened->release();
             }
             return status;
@@ -50,8 +54,17 @@ private:
         Iface::bind_operations(ops);
         ops.ep_create = ep_create;
         ops.ep_destroy = ep_destroy;
-        ops.iface_progress_enable = abi::uct_base_iface_progress_enable;
-        ops.iface_progress_disable = abi::uct_base_iface_progress_disable;
+        if constexpr (Iface::runs_errands) {
+            ops.iface_progress_enable = [](uct_iface_h handle, unsigned flags) {
+                self(handle).enabled_progress |= flags & (UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+            };
+            ops.iface_progress_disable = [](uct_iface_h handle, unsigned flags) {
+                self(handle).enabled_progress &= ~flags;
+            };
+        } else {
+            ops.iface_progress_enable = abi::uct_base_iface_progress_enable;
+            ops.iface_progress_disable = abi::uct_base_iface_progress_disable;
+        }
         ops.iface_progress = progress;
         ops.iface_event_fd_get = event_fd_get;
         ops.iface_event_arm = event_arm;
@@ -85,11 +98,7 @@ private:
 #endif
 #if ZIPC_SINCE(22)
         ops.iface_query_v2 = query_v2;
-        if constexpr (Iface::max_scattered_pieces != 0) {
-            ops.ep_put_sgl_zcopy = EndpointThunks<Endpoint>::put_sgl_zcopy;
-        } else {
-            ops.ep_put_sgl_zcopy = [](auto...) { return UCS_ERR_UNSUPPORTED; };
-        }
+        ops.ep_put_sgl_zcopy = EndpointThunks<Endpoint>::put_sgl_zcopy;
 #endif
         return ops;
     }
@@ -126,8 +135,7 @@ private:
             attributes->max_put_sgl_zcopy_count = Iface::max_scattered_pieces;
         }
         if ((attributes->field_mask & abi::IfaceAttrV2::has_flags) != 0) {
-            attributes->flags =
-                Iface::max_scattered_pieces != 0 ? abi::IfaceAttrV2::put_sgl_zcopy : 0;
+            attributes->flags = abi::IfaceAttrV2::put_sgl_zcopy;
         }
         return status;
     }
@@ -262,6 +270,21 @@ private:
         return events;
     }
 
+    // UCP disables an interface until it sends or hears a message, which a mere target of puts and
+    // gets never does. So this one stays on the worker's list, and runs errands even while
+    // disabled.
+    static unsigned on_worker_progress(void* argument) noexcept
+    {
+        Iface& iface = *static_cast<Iface*>(static_cast<abi::BaseIface*>(argument));
+        if (likely(iface.enabled_progress.load(std::memory_order_relaxed) != 0)) {
+            return progress(&iface);
+        }
+        if (!iface.inherited()) {
+            guarded([&] { iface.run_errands(); });
+        }
+        return 0;
+    }
+
     static ucs_status_t event_fd_get(uct_iface_h handle, int* descriptor) noexcept
     {
         *descriptor = self(handle).alarm().file().get();
@@ -279,7 +302,8 @@ private:
     static ucs_status_t flush(uct_iface_h handle, unsigned /*flags*/,
                               uct_completion_t* done) noexcept
     {
-        return guarded([&] { return self(handle).flush(done); });
+        return self(handle).inherited() ? UCS_OK
+                                        : guarded([&] { return self(handle).flush(done); });
     }
 
     static ucs_status_t fence(uct_iface_h handle, unsigned /*flags*/) noexcept

@@ -73,6 +73,9 @@ public:
     // A callback that calls progress must not be handed the next event in the middle of its own.
     bool in_progress = false;
 
+    // UCT_PROGRESS_SEND and UCT_PROGRESS_RECV, for an interface that runs errands.
+    std::atomic<unsigned> enabled_progress{0};
+
 protected:
     // The derived class keeps the node alive.
     explicit IfaceBase(Node& node) noexcept

@@ -70,14 +70,14 @@ Outcome Node::answer(const TableRequest& request, Server::Call& call) const
     return call.answer(TableRequest::Reply{address_of(&table_->header().owner)}, {&table_->file()});
 }
 
-Result<std::shared_ptr<Owner>> Node::owner(ProcessId id)
+Result<std::shared_ptr<Owner>> Node::owner(ProcessId id, Link::Timeout patience)
 {
     std::unique_lock lock(owners_mutex_);
     if (const auto known = owners_.find(id); known != owners_.end() && known->second->is_alive()) {
         return known->second;
     }
     lock.unlock();
-    const auto connected = connect(id);
+    const auto connected = connect(id, patience);
     if (!connected) {
         return connected.error();
     }
@@ -89,17 +89,17 @@ Result<std::shared_ptr<Owner>> Node::owner(ProcessId id)
     return owners_.try_emplace(id, *connected).first->second;
 }
 
-Result<std::shared_ptr<Owner>> Node::connect(ProcessId id)
+Result<std::shared_ptr<Owner>> Node::connect(ProcessId id, Link::Timeout patience)
 {
     const auto name = SocketName::of(id, settings_.socket_directory);
     if (!name) {
         return name.error();
     }
-    auto link = Link::connect(*loop_, *name, timeout(), [this] { review_owners(); });
+    auto link = Link::connect(*loop_, *name, patience, [this] { review_owners(); });
     if (!link) {
         return link.error();
     }
-    return Owner::greet(id, std::move(*link), timeout());
+    return Owner::greet(id, std::move(*link), patience);
 }
 
 void Node::announce_revocation() const noexcept
@@ -109,12 +109,7 @@ void Node::announce_revocation() const noexcept
 
 Subscription Node::on_revocation(EventLoop::Handler handler)
 {
-    const auto paused = loop_->pause();
-    const auto entry = revocation_handlers_.insert(revocation_handlers_.end(), std::move(handler));
-    return Subscription([this, entry] {
-        const auto paused_to_cancel = loop_->pause();
-        revocation_handlers_.erase(entry);
-    });
+    return loop_->add_to(revocation_handlers_, std::move(handler));
 }
 
 void Node::review_owners()

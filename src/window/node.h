@@ -28,11 +28,13 @@ public:
     [[nodiscard]] ProcessId id() const noexcept { return id_; }
     [[nodiscard]] Link::Timeout timeout() const noexcept { return settings_.timeout; }
     [[nodiscard]] WindowTable& table() const noexcept { return *table_; }
+    [[nodiscard]] EventLoop& loop() const noexcept { return *loop_; }
     [[nodiscard]] Server& server() const noexcept { return *server_; }
     [[nodiscard]] IfaceId new_iface_id() noexcept { return IfaceId{++ifaces_made_}; }
 
     // Connects on first use.
-    Result<std::shared_ptr<Owner>> owner(ProcessId id);
+    Result<std::shared_ptr<Owner>> owner(ProcessId id, Link::Timeout patience);
+    Result<std::shared_ptr<Owner>> owner(ProcessId id) { return owner(id, timeout()); }
 
     // Has peers drop their mappings of windows that were just revoked. It takes no lock.
     void announce_revocation() const noexcept;
@@ -44,7 +46,7 @@ private:
     Node(NodeSettings settings, ProcessId id);
     Outcome open();
     Outcome answer(const TableRequest& request, Server::Call& call) const;
-    Result<std::shared_ptr<Owner>> connect(ProcessId id);
+    Result<std::shared_ptr<Owner>> connect(ProcessId id, Link::Timeout patience);
     void review_owners();
 
     const NodeSettings settings_;

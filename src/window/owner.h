@@ -33,7 +33,8 @@ public:
     // Whether a mapping of this window is still worth keeping.
     [[nodiscard]] bool still_offers(WindowName window) const noexcept
     {
-        return is_alive() && link_->is_open() && table_.lists(window);
+        return is_alive() && link_->is_open() && table_.lists(window) &&
+               !table_.slot(window.slot)->is(Sharing::unmappable);
     }
 
     // True for the first caller only, so that each slow route is explained once per peer.

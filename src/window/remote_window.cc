@@ -8,7 +8,12 @@ Result<RemoteWindow> RemoteWindow::open(Node& node, const Key& key)
     if (!owner) {
         return Error{UCS_ERR_UNREACHABLE, "cannot use a remote key: " + owner.error().text};
     }
-    const TableView& table = (*owner)->table();
+    return open(std::move(*owner), key);
+}
+
+Result<RemoteWindow> RemoteWindow::open(std::shared_ptr<Owner> owner, const Key& key)
+{
+    const TableView& table = owner->table();
     const Slot* slot = table.slot(key.window.slot);
     const std::optional<WindowFacts> facts = table.read(key.window);
     if (slot == nullptr || key.window.id == WindowId::none ||
@@ -16,9 +21,9 @@ Result<RemoteWindow> RemoteWindow::open(Node& node, const Key& key)
         return failure(UCS_ERR_INVALID_PARAM,
                        "a remote key claims memory that pid %d did not register; "
                        "use keys as they were packed",
-                       (*owner)->link().pid());
+                       owner->link().pid());
     }
-    return RemoteWindow(std::move(*owner), key, *slot, facts ? facts->backing : WindowId::none);
+    return RemoteWindow(std::move(owner), key, *slot, facts ? facts->backing : WindowId::none);
 }
 
 Error RemoteWindow::refusal(ProcessId peer, Range access) const

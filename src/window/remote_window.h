@@ -28,6 +28,7 @@ class RemoteWindow {
 public:
     // A key whose window has already ended unpacks too; its operations fail.
     static Result<RemoteWindow> open(Node& node, const Key& key);
+    static Result<RemoteWindow> open(std::shared_ptr<Owner> owner, const Key& key);
 
     // A few loads that stay in the cache. `peer` is the process that the endpoint leads to.
     [[nodiscard]] bool admits(ProcessId peer, Range access) const noexcept
@@ -42,7 +43,10 @@ public:
 
     [[nodiscard]] const Key& key() const noexcept { return key_; }
     [[nodiscard]] const std::shared_ptr<Owner>& owner() const noexcept { return owner_; }
-    [[nodiscard]] bool has_backing() const noexcept { return backing_ != WindowId::none; }
+    [[nodiscard]] bool has_backing() const noexcept { return has_backing_; }
+    [[nodiscard]] bool is(Sharing sharing) const noexcept { return slot_->is(sharing); }
+
+    // What a mapping would show: the allocation that the window lies in, or else the window itself.
     [[nodiscard]] GlobalWindowId backing() const noexcept { return {key_.owner, backing_}; }
 
 private:
@@ -50,8 +54,9 @@ private:
         : key_(key),
           slot_(&slot),
           lifeline_(&owner->table().header().lifeline),
-          backing_(backing),
-          owner_(std::move(owner))
+          backing_(backing != WindowId::none ? backing : key.window.id),
+          owner_(std::move(owner)),
+          has_backing_(backing != WindowId::none)
     {
     }
 
@@ -60,6 +65,7 @@ private:
     const Lifeline* lifeline_;
     WindowId backing_;
     std::shared_ptr<Owner> owner_;
+    bool has_backing_;
 };
 
 // Refuses a transfer that came with no key.

@@ -14,6 +14,24 @@ Span<Slot> slots_in(const Mapping& table) noexcept
             (table.size() - sizeof(TableHeader)) / sizeof(Slot)};
 }
 
+bool lists_in(Span<Slot> slots, WindowName name) noexcept
+{
+    return raw(name.slot) < slots.size && name.id != WindowId::none &&
+           slots.data[raw(name.slot)].id == name.id;
+}
+
+std::optional<WindowFacts> read_in(Span<Slot> slots, WindowName name) noexcept
+{
+    if (!lists_in(slots, name)) {
+        return std::nullopt;
+    }
+    const Slot& found = slots.data[raw(name.slot)];
+    const WindowId backing = found.backing;
+    const WindowFacts facts{{found.base, found.length},
+                            raw(backing) < raw(Sharing::unmappable) ? backing : WindowId::none};
+    return lists_in(slots, name) ? std::optional(facts) : std::nullopt;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<WindowTable>> WindowTable::make(ProcessId owner)
@@ -78,6 +96,24 @@ bool WindowTable::revoke_allocations_in(Range range) const noexcept
     return revoked;
 }
 
+std::optional<WindowFacts> WindowTable::read(WindowName name) const noexcept
+{
+    return read_in(slots_, name);
+}
+
+Slot* WindowTable::note_sharing(WindowName name, Sharing sharing)
+{
+    const std::lock_guard lock(mutex_);
+    if (!lists_in(slots_, name)) {
+        return nullptr;
+    }
+    Slot& slot = slots_.data[raw(name.slot)];
+    if (slot.is(Sharing::unknown)) {
+        slot.backing = WindowId{raw(sharing)};
+    }
+    return &slot;
+}
+
 Error WindowTable::full() const
 {
     return failure(UCS_ERR_EXCEEDS_LIMIT, "all %zu windows are in use; deregister some",
@@ -114,18 +150,12 @@ const Slot* TableView::slot(SlotIndex index) const noexcept
 
 bool TableView::lists(WindowName name) const noexcept
 {
-    const Slot* found = slot(name.slot);
-    return found != nullptr && name.id != WindowId::none && found->id == name.id;
+    return lists_in(slots_in(mapping_), name);
 }
 
 std::optional<WindowFacts> TableView::read(WindowName name) const noexcept
 {
-    if (!lists(name)) {
-        return std::nullopt;
-    }
-    const Slot& found = *slot(name.slot);
-    const WindowFacts facts{{found.base, found.length}, found.backing};
-    return lists(name) ? std::optional(facts) : std::nullopt;
+    return read_in(slots_in(mapping_), name);
 }
 
 }  // namespace zipc

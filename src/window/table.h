@@ -26,12 +26,28 @@ struct WindowFacts {
     WindowId backing = WindowId::none;  // The window to map in order to reach this one, if any.
 };
 
+// What the owner has found under a window that lies in no allocation of ours. It takes the place of
+// `backing`, with values that no window id reaches.
+enum class Sharing : std::uint64_t { unknown = 0, mappable = ~0ULL, unmappable = ~0ULL - 1 };
+
 // The other fields hold only while `id` stays the same.
 struct Slot {
     std::atomic<WindowId> id;
     std::atomic<Address> base;
     std::atomic<std::size_t> length;  // In a free slot: one more than the next free index.
     std::atomic<WindowId> backing;
+
+    [[nodiscard]] bool is(Sharing sharing) const noexcept
+    {
+        return raw(backing.load(std::memory_order_relaxed)) == raw(sharing);
+    }
+
+    // Makes a mappable window unmappable for good, and says whether it was. It takes no lock.
+    bool demote() noexcept
+    {
+        WindowId mappable{raw(Sharing::mappable)};
+        return backing.compare_exchange_strong(mappable, WindowId{raw(Sharing::unmappable)});
+    }
 };
 static_assert(sizeof(Slot) == 32 && std::atomic<WindowId>::is_always_lock_free);
 
@@ -53,6 +69,7 @@ public:
 
         // Makes every key to the window fail. It takes no lock.
         void revoke() const noexcept { slot_->id = WindowId::none; }
+        [[nodiscard]] bool is(Sharing sharing) const noexcept { return slot_->is(sharing); }
         [[nodiscard]] bool is_revoked() const noexcept { return slot_->id != id_; }
 
     private:
@@ -79,6 +96,13 @@ public:
     // Revokes the self-backed windows that overlap the range, and says whether there were any. It
     // takes no lock and does not allocate.
     [[nodiscard]] bool revoke_allocations_in(Range range) const noexcept;
+
+    // Gives nothing if the window has ended.
+    [[nodiscard]] std::optional<WindowFacts> read(WindowName name) const noexcept;
+
+    // Publishes a finding, unless there is one already. Gives the slot, or null if the window has
+    // ended.
+    Slot* note_sharing(WindowName name, Sharing sharing);
 
     // Why a listing failed.
     [[nodiscard]] Error full() const;

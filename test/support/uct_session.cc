@@ -261,7 +261,7 @@ Offer UctWindow::offer() const
 }
 
 UctRemote::UctRemote(const UctSession& session, uct_ep_h ep, const Offer& offer)
-    : component(session.component), ep(ep), address(offer.address)
+    : component(session.component), worker(session.worker), ep(ep), address(offer.address)
 {
     must(uct_rkey_unpack(component, offer.key.data(), &key));
 }
@@ -271,7 +271,7 @@ UctRemote::~UctRemote()
     uct_rkey_release(component, &key);
 }
 
-ucs_status_t UctRemote::put(Bytes local, std::int64_t offset, Layout layout) const
+ucs_status_t UctRemote::start_put(Bytes local, std::int64_t offset, Layout layout, uct_completion_t* done) const
 {
     if (layout == Layout::short_) {
         return uct_ep_put_short(ep, local.data, local.size, address + offset, key.rkey);
@@ -281,20 +281,42 @@ ucs_status_t UctRemote::put(Bytes local, std::int64_t offset, Layout layout) con
                          local.size);
     }
     const auto iov = as_iov(local, layout);
-    return uct_ep_put_zcopy(ep, iov.data(), iov.size(), address + offset, key.rkey, nullptr);
+    return uct_ep_put_zcopy(ep, iov.data(), iov.size(), address + offset, key.rkey, done);
 }
 
-ucs_status_t UctRemote::get(Bytes local, std::int64_t offset, Layout layout) const
+ucs_status_t UctRemote::start_get(Bytes local, std::int64_t offset, Layout layout, uct_completion_t* done) const
 {
     if (layout == Layout::short_) {
         return uct_ep_get_short(ep, local.data, local.size, address + offset, key.rkey);
     }
     if (layout == Layout::bcopy) {
-        return uct_ep_get_bcopy(ep, unpack, local.data, local.size, address + offset, key.rkey,
-                                nullptr);
+        return uct_ep_get_bcopy(ep, unpack, local.data, local.size, address + offset, key.rkey, done);
     }
     const auto iov = as_iov(local, layout);
-    return uct_ep_get_zcopy(ep, iov.data(), iov.size(), address + offset, key.rkey, nullptr);
+    return uct_ep_get_zcopy(ep, iov.data(), iov.size(), address + offset, key.rkey, done);
+}
+
+ucs_status_t UctRemote::flush() const
+{
+    ucs_status_t status = UCS_INPROGRESS;
+    spin_until([&] {
+        status = uct_ep_flush(ep, 0, nullptr);
+        const bool has_ended = status != UCS_INPROGRESS && status != UCS_ERR_NO_RESOURCE;
+        return has_ended || (uct_worker_progress(worker), false);
+    });
+    return status;
+}
+
+ucs_status_t UctRemote::put(Bytes local, std::int64_t offset, Layout layout) const
+{
+    const ucs_status_t status = start_put(local, offset, layout);
+    return UCS_STATUS_IS_ERR(status) ? status : flush();
+}
+
+ucs_status_t UctRemote::get(Bytes local, std::int64_t offset, Layout layout) const
+{
+    const ucs_status_t status = start_get(local, offset, layout);
+    return UCS_STATUS_IS_ERR(status) ? status : flush();
 }
 
 bool UctRemote::holds_pattern(std::size_t size, std::uint64_t seed) const

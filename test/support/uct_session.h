@@ -119,6 +119,14 @@ public:
     UctRemote& operator=(const UctRemote&) = delete;
     ~UctRemote();
 
+    // Each gives what UCT does, so the operation may go on.
+    [[nodiscard]] ucs_status_t start_put(Bytes local, std::int64_t offset, Layout layout, uct_completion_t* done = nullptr) const;
+    [[nodiscard]] ucs_status_t start_get(Bytes local, std::int64_t offset, Layout layout, uct_completion_t* done = nullptr) const;
+
+    // Makes progress until everything on the endpoint has ended.
+    [[nodiscard]] ucs_status_t flush() const;
+
+    // Each flushes too, unless the operation is refused.
     [[nodiscard]] ucs_status_t put(Bytes local, std::int64_t offset = 0,
                                    Layout layout = Layout::zcopy) const;
     [[nodiscard]] ucs_status_t get(Bytes local, std::int64_t offset = 0,
@@ -127,6 +135,7 @@ public:
     [[nodiscard]] ucs_status_t pointer(std::int64_t offset, std::byte** local);
 
     uct_component_h component;
+    uct_worker_h worker;
     uct_ep_h ep;
     std::uint64_t address;
     uct_rkey_bundle_t key{};

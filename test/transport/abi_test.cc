@@ -83,7 +83,7 @@ TEST_F(Abi, WhatIsNotOfferedIsRefused)
                                     UCT_MADV_WILLNEED),
                   UCS_ERR_UNSUPPORTED);
         EXPECT_EQ(abi::uct_ep_query(ep, attributes.data()), UCS_ERR_UNSUPPORTED);
-        EXPECT_EQ(uct_ep_atomic64_post(ep, UCT_ATOMIC_OP_ADD, 1, 0, 0), UCS_ERR_UNSUPPORTED);
+        EXPECT_EQ(uct_ep_tag_eager_short(ep, 0, nullptr, 0), UCS_ERR_UNSUPPORTED);
     });
 }
 
@@ -171,7 +171,8 @@ TEST_F(Abi, NewerQueriesAreAnswered)
 
         std::array<std::uint64_t, 7> iface{3, 99, 99};  // The mask, a count and the flags.
         must(abi::uct_iface_query_v2(session.iface, iface.data()));
-        EXPECT_EQ(iface[1] + iface[2], 0);
+        EXPECT_EQ(iface[1], 1024);
+        EXPECT_EQ(iface[2], abi::IfaceAttrV2::put_sgl_zcopy);
     });
 }
 

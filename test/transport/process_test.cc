@@ -101,7 +101,7 @@ TEST_F(Process, UnreachablePeersAreRefusedWithTheCause)
         };
         const auto with_flipped = [&](Blob UctAddress::*part, std::size_t at) {
             UctAddress changed = own;
-            (changed.*part)[at] ^= std::byte{2};
+            (changed.*part)[at] ^= std::byte{1};
             return changed;
         };
         for (const auto part : {&UctAddress::device, &UctAddress::iface}) {

@@ -200,10 +200,14 @@ TEST_P(RmaByPath, StridedEntriesAreGatheredAndScattered)
         const UctRemote remote(session, session.connect(session.address()), window.offer());
         std::string text = "ab..cd..ef";
         const uct_iov_t iov{text.data(), 2, nullptr, 4, 3};
-        must(uct_ep_put_zcopy(remote.ep, &iov, 1, remote.address, remote.key.rkey, nullptr));
+        EXPECT_GE(uct_ep_put_zcopy(remote.ep, &iov, 1, remote.address, remote.key.rkey, nullptr),
+                  0);
+        must(remote.flush());
         EXPECT_EQ(std::string(reinterpret_cast<char*>(window.bytes().data), 6), "abcdef");
         text.replace(0, text.size(), "----------");
-        must(uct_ep_get_zcopy(remote.ep, &iov, 1, remote.address, remote.key.rkey, nullptr));
+        EXPECT_GE(uct_ep_get_zcopy(remote.ep, &iov, 1, remote.address, remote.key.rkey, nullptr),
+                  0);
+        must(remote.flush());
         EXPECT_EQ(text, "ab--cd--ef");
     });
 }

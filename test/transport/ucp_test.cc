@@ -92,12 +92,14 @@ TEST_F(Ucp, PutAndGetOnAllocatedMemoryTakeTheMappedPath)
              });
 }
 
-TEST_F(Ucp, PutAndGetOnHeapMemoryTakeTheKernelPath)
+TEST_F(Ucp, PutAndGetOnHeapMemoryTakeTheKernelPathUnlessSmall)
 {
     run_pair([](const Wire& wire) { own_window(wire, false); },
              [this](const Wire& wire) {
                  get_and_put(wire);
-                 EXPECT_EQ(counters().at("kernel_bytes"), 2 * all_sizes);
+                 const CounterValues values = counters();
+                 EXPECT_EQ(values.at("kernel_bytes") + values.at("served_bytes"), 2 * all_sizes);
+                 EXPECT_LT(values.at("served_bytes"), 4 * KiB);
              });
 }
 
@@ -112,20 +114,20 @@ TEST_F(Ucp, TagMessagesGoEagerlyAndByRendezvous)
              });
 }
 
-TEST_F(Ucp, WithTracingForbiddenMessagesCarryPrivateMemoryAndOneLineSaysSo)
+TEST_F(Ucp, WithTracingForbiddenPrivateMemoryIsServedAndOneLineSaysSo)
 {
     run_pair([](const Wire& wire) { own_window(wire, false); },
              [this](const Wire& wire) {
                  forbid_the_kernel_path();
                  get_and_put(wire);
                  EXPECT_TRUE(logged_once("the kernel forbids access"));
-                 EXPECT_GE(counters().at("am_bytes"), all_sizes);
+                 EXPECT_EQ(counters().at("served_bytes"), 2 * all_sizes);
              });
     const auto trade = [this](const Wire& wire, bool sends_first) {
         forbid_the_kernel_path();
         trade_tags(wire, sends_first);
         EXPECT_TRUE(logged_once("the kernel forbids access"));
-        EXPECT_GE(counters().at("am_received_bytes"), all_sizes);
+        EXPECT_GE(counters().at("served_bytes"), sizes.back());
     };
     run_pair([&](const Wire& wire) { trade(wire, true); },
              [&](const Wire& wire) { trade(wire, false); });

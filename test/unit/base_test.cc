@@ -78,12 +78,12 @@ TEST_F(Base, ForkedChildHasNoneOfOurDescriptorsOrCounts)
     const ForkStamp stamp;
     const auto memory = SharedMemory::make("forked-test", KiB);
     Counters counted;
-    counted.add(Counter::atomics);
+    counted.add(Counter::mapped_atomics);
     run_alone([&] {
         EXPECT_TRUE(stamp.inherited());
         EXPECT_EQ(::fcntl(memory->file.get(), F_GETFD), -1);
         EXPECT_EQ(count_mappings("forked-test"), 0);
-        EXPECT_EQ(total(Counter::atomics), 0);
+        EXPECT_EQ(total(Counter::mapped_atomics), 0);
     });
     EXPECT_FALSE(stamp.inherited());
     EXPECT_EQ(count_mappings("forked-test"), 1);

@@ -55,7 +55,8 @@ TEST(Parts, CoverEachByteOnceHoweverManyWorkersCome)
                 ++times.at(at);
             }
         };
-        SplitJob job(Partition(times.size(), 1 + random() % 200), invited, count);
+        PartCursors cursors;
+        SplitJob job(Partition(times.size(), 1 + random() % 200), invited, cursors, count);
         std::atomic<std::size_t> copied{0};
         std::vector<std::thread> workers(1 + random() % std::min(invited, 4U));
         for (std::size_t worker = 0; worker < workers.size(); ++worker) {

@@ -1,0 +1,109 @@
+#include "host/client.h"
+
+#include "base/own_memory.h"
+#include "base/thread.h"
+#include "copy/small_copy.h"
+#include "host/atomics.h"
+
+namespace zipc::host {
+namespace {
+
+using Verb = RequestRing::Verb;
+
+template <typename T>
+T argument_in(const RequestRing::Slot& slot) noexcept
+{
+    return copy_from_peer(*reinterpret_cast<const T*>(slot.bytes.data()));
+}
+
+// Carries out a run of requests, and checks a page only once for neighbours.
+class Run {
+public:
+    Run(OwnWindows& windows, RequestRing& ring) : hold_(windows), ring_(ring) {}
+
+    ucs_status_t carry_out(RequestRing::Slot& slot) noexcept
+    {
+        const RequestRing::Request request = copy_from_peer(slot.request);
+        const auto verb = static_cast<Verb>(request.verb);
+        const std::optional<Bytes> target =
+            hold_.bytes_in({request.slot, request.window}, {request.address, request.length});
+        if (!target || target->size > RequestRing::max_length || verb > Verb::atomic) {
+            return UCS_ERR_INVALID_PARAM;
+        }
+        if (!may_touch(*target, verb == Verb::get ? Access::read_only : Access::read_write)) {
+            return UCS_ERR_INVALID_ADDR;
+        }
+        return verb == Verb::atomic ? apply_atomic(slot, *target) : copy(slot, *target, verb);
+    }
+
+private:
+    bool may_touch(Bytes bytes, Access access) noexcept
+    {
+        constexpr std::size_t page = 4 * KiB;
+        const Range range{address_of(bytes.data), bytes.size};
+        if (checked_.contains(range) && (access == checked_for_ || access == Access::read_only)) {
+            return true;
+        }
+        if (!is_accessible(bytes, access)) {
+            return false;
+        }
+        checked_ = {Address{raw(range.base) / page * page}, bytes.size == 0 ? 0 : page};
+        checked_for_ = access;
+        return true;
+    }
+
+    static ucs_status_t apply_atomic(RequestRing::Slot& slot, Bytes target) noexcept
+    {
+        const auto atomic = argument_in<Atomic>(slot);
+        if (atomic.width != target.size || !atomic.is_valid_at(raw(address_of(target.data)))) {
+            return UCS_ERR_INVALID_PARAM;
+        }
+        atomic.apply(target.data, slot.bytes.data());
+        return UCS_OK;
+    }
+
+    ucs_status_t copy(RequestRing::Slot& slot, Bytes target, Verb verb) noexcept
+    {
+        std::byte* data = slot.bytes.data();
+        if (target.size > RequestRing::max_inline) {
+            const auto offset = argument_in<std::uint32_t>(slot);
+            if (offset > RequestRing::bulk_size - target.size) {
+                return UCS_ERR_INVALID_PARAM;
+            }
+            data = &ring_.bulk[offset];
+        }
+        if (verb == Verb::put) {
+            order_accesses();
+            copy_small(target.data, {data, target.size});
+        } else {
+            copy_small(data, {target.data, target.size});
+        }
+        return UCS_OK;
+    }
+
+    const OwnWindows::Hold hold_;
+    RequestRing& ring_;
+    Range checked_;
+    Access checked_for_ = Access::read_only;
+};
+
+}  // namespace
+
+unsigned Client::serve(OwnWindows& windows, unsigned limit)
+{
+    const std::unique_lock token(token_, std::try_to_lock);
+    if (!token) {
+        return 0;
+    }
+    Run run(windows, layout().requests);
+    unsigned count = 0;
+    for (; count < limit && has_request(); ++count) {
+        const std::uint32_t position = requests_served();
+        RequestRing::Slot& slot = slot_at(position);
+        slot.state.store({position + 1, run.carry_out(slot)}, std::memory_order_release);
+        served_.store(position + 1, std::memory_order_relaxed);
+    }
+    return count;
+}
+
+}  // namespace zipc::host

@@ -1,0 +1,152 @@
+#include "host/request_queue.h"
+
+#include "base/log.h"
+#include "copy/small_copy.h"
+
+namespace zipc::host {
+
+void RequestQueue::move(Ticket ticket, Direction direction, Bytes local, Target target,
+                        uct::Unpacker unpack)
+{
+    awaited_.resize(RequestRing::slot_count);
+    if (local.size > RequestRing::max_inline) {
+        const std::uint64_t start = bulk_start(local.size);
+        const auto offset = static_cast<std::uint32_t>(start % RequestRing::bulk_size);
+        std::memcpy(slot_at(sent_).bytes.data(), &offset, sizeof(offset));
+        bulk_used_ = start + round_up(local.size, cache_line);
+    }
+    const bool puts = direction == Direction::put;
+    const Awaited awaited{ticket,
+                          puts ? RequestRing::Verb::put : RequestRing::Verb::get,
+                          {target.address, local.size},
+                          local.data,
+                          unpack,
+                          bulk_used_};
+    if (puts) {
+        copy_small(data_of(sent_, awaited), {local.data, local.size});
+    }
+    publish(awaited, target);
+}
+
+void RequestQueue::apply(Ticket ticket, const Atomic& atomic, Target target, std::byte* result)
+{
+    awaited_.resize(RequestRing::slot_count);
+    std::memcpy(slot_at(sent_).bytes.data(), &atomic, sizeof(atomic));
+    publish(
+        {ticket, RequestRing::Verb::atomic, {target.address, atomic.width}, result, {}, bulk_used_},
+        target);
+}
+
+std::byte* RequestQueue::data_of(std::uint64_t position, const Awaited& awaited) const noexcept
+{
+    const std::size_t length = awaited.remote.length;
+    const std::uint64_t start = awaited.bulk_end - round_up(length, cache_line);
+    return length <= RequestRing::max_inline
+               ? slot_at(position).bytes.data()
+               : &line_.layout().requests.bulk[start % RequestRing::bulk_size];
+}
+
+void RequestQueue::publish(const Awaited& awaited, Target target)
+{
+    constexpr std::uint32_t length_bits = (1U << 24U) - 1;
+    const WindowName window = target.key->window().key().window;
+    RequestRing::Slot& slot = slot_at(sent_);
+    slot.request = {window.id, target.address, window.slot,
+                    static_cast<std::uint32_t>(awaited.remote.length) & length_bits,
+                    static_cast<std::uint8_t>(awaited.verb)};
+    slot.state.store({static_cast<std::uint32_t>(sent_ + 1), UCS_INPROGRESS},
+                     std::memory_order_release);
+    line_.ring();
+    const bool was_idle = is_idle();
+    awaited_[sent_++ % RequestRing::slot_count] = awaited;
+    if (unlikely(!line_.layout().watched.load(std::memory_order_relaxed))) {
+        line_.summon(counters_);
+    } else if (was_idle) {
+        press();
+    }
+}
+
+void RequestQueue::press() noexcept
+{
+    if (!is_idle() && !line_.owner_is_polling()) {
+        line_.summon(counters_);
+    }
+}
+
+void RequestQueue::collect_some()
+{
+    // In this order, so that no answer from before the cut is missed.
+    const bool is_cut = line_.is_cut();
+    for (; !is_idle(); ++collected_) {
+        const RequestRing::State state = slot_at(collected_).state.load(std::memory_order_acquire);
+        if (state.status == UCS_INPROGRESS) {
+            break;
+        }
+        const Awaited& awaited = awaited_[collected_ % RequestRing::slot_count];
+        bulk_freed_ = awaited.bulk_end;
+        if (collected_ < disowned_) {
+            continue;
+        }
+        if (likely(state.status == UCS_OK)) {
+            deliver(awaited, data_of(collected_, awaited));
+        } else if (!ledger_.has_failed(awaited.ticket)) {
+            counters_.add(Counter::refused_operations);
+            const auto status =
+                state.status == UCS_ERR_INVALID_ADDR ? UCS_ERR_INVALID_ADDR : UCS_ERR_INVALID_PARAM;
+            ledger_.fail(awaited.ticket, report(explain(status, awaited.remote)));
+        }
+    }
+    if (unlikely(is_cut)) {
+        if (over() != sent_) {
+            disown(report(line_.owner().departure()));
+        }
+        collected_ = sent_;
+    }
+    if (is_idle()) {
+        bulk_used_ = bulk_freed_ = 0;  // The same few pages then serve again.
+    }
+}
+
+void RequestQueue::deliver(const Awaited& awaited, const std::byte* data)
+{
+    const std::size_t length = awaited.remote.length;
+    if (awaited.verb == RequestRing::Verb::put) {
+        counters_.add(Counter::served_put_bytes, length);
+        return;
+    }
+    if (awaited.unpack.callback != nullptr) {
+        awaited.unpack({data, length});
+    } else if (awaited.result != nullptr) {
+        copy_small(awaited.result, {data, length});
+    }
+    if (awaited.verb == RequestRing::Verb::get) {
+        counters_.add(Counter::served_get_bytes, length);
+    } else {
+        counters_.add(Counter::served_atomics);
+    }
+}
+
+void RequestQueue::disown(ucs_status_t status) noexcept
+{
+    for (std::uint64_t position = over(); position < sent_; ++position) {
+        ledger_.fail(awaited_[position % RequestRing::slot_count].ticket, status);
+    }
+    disowned_ = sent_;
+}
+
+Error RequestQueue::explain(ucs_status_t status, Range remote) const
+{
+    const pid_t pid = line_.owner().link().pid();
+    if (status == UCS_ERR_INVALID_ADDR) {
+        return failure(status,
+                       "%zu bytes at 0x%llx in pid %d are unmapped or protected; "
+                       "keep them mapped until the operation ends",
+                       remote.length, raw(remote.base), pid);
+    }
+    return failure(status,
+                   "a remote key is stale: pid %d deregistered or freed the %zu bytes at 0x%llx "
+                   "during an operation on them; flush first",
+                   pid, remote.length, raw(remote.base));
+}
+
+}  // namespace zipc::host

@@ -1,0 +1,94 @@
+#pragma once
+
+#include "host/atomics.h"
+#include "host/ledger.h"
+#include "host/line.h"
+#include "host/remote_key.h"
+#include "uct/io_vector.h"
+
+namespace zipc::host {
+
+// The initiator's side of the served path. Only this side ever writes to the local buffers, when it
+// collects an answer.
+class RequestQueue {
+public:
+    using Ticket = Ledger::Ticket;
+
+    RequestQueue(const Line& line, Ledger& ledger, Counters& counters) noexcept
+        : line_(line), ledger_(ledger), counters_(counters)
+    {
+    }
+
+    [[nodiscard]] std::uint64_t sent() const noexcept { return sent_; }
+    [[nodiscard]] std::uint64_t over() const noexcept { return std::max(collected_, disowned_); }
+    [[nodiscard]] bool is_idle() const noexcept { return collected_ == sent_; }
+    [[nodiscard]] bool has_room(std::size_t length) const noexcept
+    {
+        return sent_ - collected_ < RequestRing::slot_count &&
+               (length <= RequestRing::max_inline ||
+                bulk_start(length) + length - bulk_freed_ <= RequestRing::bulk_size);
+    }
+
+    // Looks at the answers only if it must: that takes the slots' cache lines from the owner.
+    [[nodiscard]] bool make_room(std::size_t length)
+    {
+        return has_room(length) || (collect(), has_room(length));
+    }
+
+    // Each needs room. A get with an unpacker has no local address.
+    void move(Ticket ticket, Direction direction, Bytes local, Target target,
+              uct::Unpacker unpack = {});
+    void apply(Ticket ticket, const Atomic& atomic, Target target, std::byte* result);
+
+    // Takes in the answers so far. If the owner has gone, the other requests fail.
+    void collect()
+    {
+        if (!is_idle()) {
+            collect_some();
+        }
+    }
+
+    // Makes sure that someone will serve the requests.
+    void press() noexcept;
+
+    // The requests may still be served, but their operations end now, with this status.
+    void disown(ucs_status_t status) noexcept;
+
+private:
+    struct Awaited {
+        Ticket ticket;
+        RequestRing::Verb verb;
+        Range remote;
+        std::byte* result;
+        uct::Unpacker unpack;
+        std::uint64_t bulk_end;
+    };
+
+    // Long data never wraps around the end.
+    [[nodiscard]] std::uint64_t bulk_start(std::size_t length) const noexcept
+    {
+        const std::size_t left = RequestRing::bulk_size - bulk_used_ % RequestRing::bulk_size;
+        return left < length ? bulk_used_ + left : bulk_used_;
+    }
+    [[nodiscard]] RequestRing::Slot& slot_at(std::uint64_t position) const noexcept
+    {
+        return line_.layout().requests.slots[position % RequestRing::slot_count];
+    }
+    [[nodiscard]] std::byte* data_of(std::uint64_t position, const Awaited& awaited) const noexcept;
+    void publish(const Awaited& awaited, Target target);
+    void collect_some();
+    void deliver(const Awaited& awaited, const std::byte* data);
+    [[nodiscard]] Error explain(ucs_status_t status, Range remote) const;
+
+    const Line& line_;
+    Ledger& ledger_;
+    Counters& counters_;
+    std::uint64_t sent_ = 0;
+    std::uint64_t collected_ = 0;
+    std::uint64_t disowned_ = 0;
+    std::uint64_t bulk_used_ = 0;
+    std::uint64_t bulk_freed_ = 0;
+    std::vector<Awaited> awaited_;  // By slot, once there has been a request.
+};
+
+}  // namespace zipc::host

@@ -1,0 +1,347 @@
+#include "host/transfers.h"
+
+#include "base/log.h"
+
+#include <thread>
+
+namespace zipc::host {
+namespace {
+
+// Up to here, two copies by way of a polling owner take less time than a system call.
+constexpr std::size_t max_served_by_choice = 1 * KiB;
+
+// Long transfers are served in pieces, so that both sides copy at once.
+constexpr std::size_t served_piece = 16 * KiB;
+
+}  // namespace
+
+Transfers::Transfers(Workbench& bench, Line line)
+    : bench_(bench),
+      line_(std::move(line)),
+      peer_(line_.owner().id()),
+      requests_(line_, ledger_, bench.counters),
+      group_(line_, bench.mover, ledger_)
+{
+}
+
+// Clears the way for an operation that joins no group. False if it has to wait.
+bool Transfers::make_way()
+{
+    group_.submit();
+    group_.try_to_finish();
+    return !owner_holds_a_part();
+}
+
+Transfers::Route Transfers::route_for(const RemoteWindow& window, std::size_t length,
+                                      std::size_t max_served)
+{
+    if (!make_way()) {
+        return Route::wait;
+    }
+    if (!bench_.mover.pinner().expects_mapping(window)) {
+        if (length <= max_served && (!requests_.is_idle() || line_.owner_is_polling())) {
+            return Route::served;
+        }
+        if (!owner().memory()) {
+            if (unlikely(!std::exchange(has_warned_, true)) &&
+                owner().take_turn_to_warn(MemoryKind::host)) {
+                log(UCS_LOG_LEVEL_WARN,
+                    "taking the slower served path: " + owner().memory().error().text);
+            }
+            return Route::served;
+        }
+    }
+    requests_.collect();
+    return requests_.is_idle() ? Route::direct : Route::wait;
+}
+
+ucs_status_t Transfers::move_short(Direction direction, Bytes local, Target target)
+{
+    if (const auto status = bench_.mover.check(peer_, target, local);
+        status != UCS_OK || local.size == 0) {
+        return status;
+    }
+    const RemoteWindow& window = target.key->window();
+    const bool puts = direction == Direction::put;
+    const Route route = held_back_.empty()
+                            ? route_for(window, local.size, puts ? max_served_by_choice : 0)
+                            : Route::wait;
+    if (route == Route::wait) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    bench_.mover.pinner().note_use(window, local.size);
+    if (route == Route::direct) {
+        if (const auto status = bench_.mover.move(direction, local, target)) {
+            return *status;
+        }
+    }
+    if (!puts || local.size > RequestRing::max_length) {
+        return serve_and_wait(direction, {local, target});
+    }
+    if (!requests_.make_room(local.size)) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    requests_.move(Ticket::posted, direction, local, target);
+    return UCS_OK;
+}
+
+ssize_t Transfers::put_packed(uct::Packer pack, Target target)
+{
+    // What has been packed must be taken, whatever its length.
+    if (!held_back_.empty() || !make_way() || !requests_.make_room(Workbench::max_buffered)) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    bench_.staging.resize(Workbench::max_buffered);
+    const Bytes packed{bench_.staging.data(), pack(bench_.staging.data())};
+    const ucs_status_t status = move_short(Direction::put, packed, target);
+    if (status == UCS_ERR_NO_RESOURCE) {
+        requests_.move(Ticket::posted, Direction::put, packed, target);
+    } else if (status != UCS_OK) {
+        return status;
+    }
+    return static_cast<ssize_t>(packed.size);
+}
+
+ucs_status_t Transfers::get_unpacked(uct::Unpacker unpack, std::size_t length, Target target,
+                                     uct_completion_t* done)
+{
+    if (length > Workbench::max_buffered) {
+        return bench_.mover.refuse(
+            failure(UCS_ERR_INVALID_PARAM,
+                    "a buffered get of %zu bytes exceeds the limit of %zu; use zcopy", length,
+                    Workbench::max_buffered));
+    }
+    if (const auto status = bench_.mover.check(peer_, target, length); status != UCS_OK) {
+        return status;
+    }
+    bench_.staging.resize(Workbench::max_buffered);
+    const Bytes buffer{bench_.staging.data(), length};
+    if (length == 0) {
+        unpack({buffer.data, 0});
+        return UCS_OK;
+    }
+    const RemoteWindow& window = target.key->window();
+    const Route route =
+        held_back_.empty() ? route_for(window, length, max_served_by_choice) : Route::wait;
+    if (route == Route::wait || !requests_.make_room(length)) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    bench_.mover.pinner().note_use(window, length);
+    if (const auto status = route == Route::direct
+                                ? bench_.mover.move(Direction::get, buffer, target)
+                                : std::nullopt) {
+        if (*status == UCS_OK) {
+            unpack({buffer.data, length});
+        }
+        return *status;
+    }
+    requests_.move(ledger_.open(done), Direction::get, {nullptr, length}, target, unpack);
+    seal();
+    return UCS_INPROGRESS;
+}
+
+ucs_status_t Transfers::apply(const Atomic& atomic, Target target, std::byte* result,
+                              uct_completion_t* done)
+{
+    if (!atomic.is_valid_at(raw(target.address))) {
+        return bench_.mover.refuse(failure(UCS_ERR_INVALID_PARAM,
+                                           "atomic operation %u on %u bytes at 0x%llx is unknown "
+                                           "or misaligned; align the address to its width",
+                                           atomic.operation, atomic.width, raw(target.address)));
+    }
+    if (const auto status = bench_.mover.check(peer_, target, atomic.width); status != UCS_OK) {
+        return status;
+    }
+    Pinner& pinner = bench_.mover.pinner();
+    const RemoteWindow& window = target.key->window();
+    if (!held_back_.empty() || !make_way() || !requests_.make_room(0)) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    if (pinner.expects_mapping(window)) {
+        requests_.collect();
+        if (!requests_.is_idle()) {
+            return UCS_ERR_NO_RESOURCE;
+        }
+        if (bench_.mover.apply(atomic, target, result)) {
+            return UCS_OK;
+        }
+    }
+    requests_.apply(result == nullptr ? Ticket::posted : ledger_.open(done), atomic, target,
+                    result);
+    pinner.note_use(window, atomic.width);
+    seal();
+    return result == nullptr ? UCS_OK : UCS_INPROGRESS;
+}
+
+ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<Stretch>& stretches,
+                                       uct_completion_t* done, Timing timing)
+{
+    for (const Stretch& stretch : stretches) {
+        if (const auto status = bench_.mover.check(peer_, stretch.target, stretch.local);
+            status != UCS_OK) {
+            return status;
+        }
+    }
+    if (stretches.empty() || is_blocked()) {
+        return stretches.empty() ? UCS_OK : UCS_ERR_NO_RESOURCE;
+    }
+    const Stretch& first = stretches.front();
+    const Range written = CopyGroup::written_by(direction, first.local, first.target);
+    const bool defers =
+        timing == Timing::may_batch &&
+        (group_.accepts(direction, first.local, first.target) || bench_.pace.is_in_a_run(written));
+    const Ticket ticket = ledger_.open(done);
+    for (Stretch stretch : stretches) {
+        bench_.mover.pinner().note_use(stretch.target.key->window(), stretch.local.size);
+        if (ledger_.has_failed(ticket)) {
+            break;
+        }
+        if (held_back_.empty()) {
+            take(ticket, direction, stretch, defers || stretches.size() > 1);
+        }
+        if (stretch.local.size != 0) {
+            held_back_.push_back({ticket, direction, stretch.local, stretch.target.address,
+                                  std::make_shared<RemoteKey>(*stretch.target.key)});
+        }
+    }
+    if (!defers) {
+        group_.submit();
+    }
+    if (timing == Timing::may_batch && requests_.is_idle()) {
+        bench_.pace.note_copy(written);
+    }
+    if (is_quiet() && (may_end_with_its_call(direction, done) || ledger_.has_failed(ticket))) {
+        return ledger_.close_newest();
+    }
+    seal();
+    return UCS_INPROGRESS;
+}
+
+// On the mapped path, only another core makes it pay.
+bool Transfers::is_worth_gathering(const RemoteWindow& window, std::size_t length)
+{
+    return !bench_.mover.pinner().expects_mapping(window) ||
+           (length >= Mover::least_prepared &&
+            ((group_.team().is_willing() && line_.owner_is_polling()) ||
+             bench_.mover.runtime().copier.has_helpers()));
+}
+
+// Leaves in the stretch what has to wait.
+void Transfers::take(Ticket ticket, Direction direction, Stretch& stretch, bool gather)
+{
+    const RemoteWindow& window = stretch.target.key->window();
+    if (group_.accepts(direction, stretch.local, stretch.target)) {
+        group_.add(ticket, direction, std::exchange(stretch.local, {}), stretch.target);
+        return;
+    }
+    const Route route = route_for(window, stretch.local.size, max_served_by_choice);
+    if (route == Route::wait) {
+        return;
+    }
+    if (route == Route::direct) {
+        // A group has no way back to the served path, so it needs the kernel path behind it.
+        if (owner().memory() && ((gather && is_worth_gathering(window, stretch.local.size)) ||
+                                 group_.team().is_worth_it(stretch.local.size))) {
+            group_.add(ticket, direction, std::exchange(stretch.local, {}), stretch.target);
+            return;
+        }
+        if (const auto status = bench_.mover.move(direction, stretch.local, stretch.target)) {
+            ledger_.fail(ticket, *status);
+            stretch.local = {};
+            return;
+        }
+    }
+    serve(ticket, direction, stretch);
+}
+
+void Transfers::serve(Ticket ticket, Direction direction, Stretch& stretch)
+{
+    while (stretch.local.size != 0) {
+        const Bytes piece = stretch.local.slice(0, std::min(stretch.local.size, served_piece));
+        if (!requests_.make_room(piece.size)) {
+            return;
+        }
+        // One line in the log is enough for an operation.
+        if (ledger_.has_failed(ticket)) {
+            stretch.local = {};
+            return;
+        }
+        requests_.move(ticket, direction, piece, stretch.target);
+        stretch.local = stretch.local.slice(piece.size, stretch.local.size - piece.size);
+        stretch.target.address = stretch.target.address + piece.size;
+    }
+}
+
+// For the short operations that must be done with their buffer when they return.
+ucs_status_t Transfers::serve_and_wait(Direction direction, Stretch stretch)
+{
+    const Link::Timeout timeout = bench_.mover.runtime().node->timeout();
+    if (requests_.collect(); !requests_.is_idle()) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    const Ticket ticket = ledger_.open(nullptr);
+    auto deadline = Clock::now() + timeout;
+    while (serve(ticket, direction, stretch), stretch.local.size != 0 || !requests_.is_idle()) {
+        const std::uint64_t over = requests_.over();
+        requests_.press();
+        requests_.collect();
+        if (requests_.over() != over) {
+            deadline = Clock::now() + timeout;
+        } else if (Clock::now() > deadline) {
+            requests_.disown(bench_.mover.refuse(owner().link().silence(timeout)));
+            break;
+        } else {
+            std::this_thread::yield();
+        }
+    }
+    return ledger_.close_newest();
+}
+
+void Transfers::advance()
+{
+    requests_.collect();
+    if (!group_.empty() || !held_back_.empty()) {
+        if (make_way()) {
+            release_held_back();
+        }
+    }
+    seal();
+}
+
+void Transfers::release_held_back()
+{
+    for (; !held_back_.empty(); held_back_.pop_front()) {
+        HeldBack& held = held_back_.front();
+        Stretch stretch{held.local, {held.remote, held.key.get()}};
+        if (!ledger_.has_failed(held.ticket)) {
+            take(held.ticket, held.direction, stretch, true);
+        } else {
+            stretch.local = {};
+        }
+        if (stretch.local.size != 0) {
+            held.local = stretch.local;
+            held.remote = stretch.target.address;
+            break;
+        }
+    }
+    group_.submit();
+}
+
+void Transfers::cancel()
+{
+    for (const HeldBack& held : held_back_) {
+        ledger_.fail(held.ticket, UCS_ERR_CANCELED);
+    }
+    held_back_.clear();
+    advance();
+    requests_.disown(UCS_ERR_CANCELED);
+}
+
+void Transfers::seal() noexcept
+{
+    if (group_.empty() && held_back_.empty()) {
+        ledger_.seal(requests_.sent());
+    }
+}
+
+}  // namespace zipc::host

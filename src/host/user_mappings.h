@@ -1,0 +1,55 @@
+#pragma once
+
+#include "host/shared_region.h"
+#include "window/node.h"
+
+#include <ucm/api/ucm.h>
+
+namespace zipc::host {
+
+// Asks an owner to find out whether a window can be mapped. The answer appears in its table.
+struct UserMappingInquiry {
+    static constexpr Topic topic = Topic::user_mapping_inquiry;
+    WindowName window;
+};
+
+// Asks an owner for the application's own shared memory under a window.
+struct UserMappingRequest {
+    static constexpr Topic topic = Topic::user_mapping;
+    struct Reply {
+        std::size_t file_count;
+        Range range;
+        SharedPlace place;
+    };
+    WindowName window;
+};
+
+// The owner's side of windows that lie in shared memory which zipc did not allocate.
+class UserMappings {
+public:
+    explicit UserMappings(Node& node);
+    UserMappings(const UserMappings&) = delete;
+    UserMappings& operator=(const UserMappings&) = delete;
+    ~UserMappings();
+
+private:
+    static constexpr std::size_t max_mappable = 16384;
+
+    static void on_unmap(ucm_event_type_t type, ucm_event_t* event, void* self) noexcept;
+    Result<SharedRegion> examine(WindowName window, Range range);
+    Outcome lend(WindowName window, Server::Call& call);
+    bool keep_an_eye_on(Slot& slot) noexcept;
+
+    Node& node_;
+    const ForkStamp stamp_;
+    bool hooked_ = false;
+
+    // The slots that are or were mappable. The service thread writes them, and the hook reads them.
+    const std::unique_ptr<std::array<std::atomic<Slot*>, max_mappable>> slots_;
+    std::atomic<std::size_t> slots_used_{0};
+
+    Subscription inquiries_;
+    Subscription requests_;
+};
+
+}  // namespace zipc::host
