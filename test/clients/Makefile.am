@@ -24,6 +24,10 @@ client_tests_LDFLAGS = $(UCX_LDFLAGS)
 AM_TESTS_ENVIRONMENT += export OPENMPI_EXEC='$(OPENMPI_EXEC)' MPICH_PREFIX='$(MPICH_PREFIX)' \
 	MPI4PY_PYTHON='$(MPI4PY_PYTHON)' NIXL_PYTHON='$(NIXL_PYTHON)';
 
+# They run last: eight spinning ranks would starve the other tests' processes.
+CLIENT_LOG = client-tests.log
+$(CLIENT_LOG): $(TEST_LOGS:client-tests.log=)
+
 if HAVE_OPENMPI
 check_DATA += mpi-scenarios.openmpi
 endif

@@ -307,6 +307,11 @@ std::size_t neighbours(std::size_t regions)
     return moved;
 }
 
+void announce(const char* file)
+{
+    require(std::ofstream(file).good(), "the directory is writable");
+}
+
 // Waits outside MPI for the other rank to make a file, for longer than any unaided access takes.
 bool appears(const char* file)
 {
@@ -354,7 +359,7 @@ std::size_t busy_target(Flavor flavor, Unaided unaided)
     }
     barrier();
     if (own_rank() == 1) {
-        std::ofstream{"busy"};
+        announce("busy");
         require(appears("finished"), "rank 0 finished without this rank's help");
     } else if (own_rank() == 0) {
         require(appears("busy"), "rank 1 left MPI");
@@ -362,10 +367,10 @@ std::size_t busy_target(Flavor flavor, Unaided unaided)
             lock_and_count(1);
             write_and_read(2);
             MPI_Win_unlock(1, handle);
-            std::ofstream{"finished"};
+            announce("finished");
         } else {
             write_and_read(2);
-            std::ofstream{"finished"};
+            announce("finished");
             MPI_Win_unlock(1, handle);
         }
     }
