@@ -1,6 +1,7 @@
 # Drives UCT and UCP in real processes. The benchmark uses it too, so it needs no GoogleTest.
 check_LIBRARIES = libsessions.a
 libsessions_a_SOURCES = \
+	test/support/ending.h \
 	test/support/observe.cc test/support/observe.h \
 	test/support/pattern.h \
 	test/support/ranks.cc test/support/ranks.h \
@@ -30,6 +31,7 @@ unit_tests_SOURCES = \
 	test/unit/batch_test.cc \
 	test/unit/copy_test.cc \
 	test/unit/host_test.cc \
+	test/unit/line_test.cc \
 	test/unit/peer_test.cc \
 	test/unit/rcache_test.cc \
 	test/unit/window_test.cc
@@ -39,10 +41,12 @@ unit_tests_LDFLAGS = $(UCX_LDFLAGS)
 transport_tests_SOURCES = \
 	test/transport/abi_test.cc \
 	test/transport/bad_input_test.cc \
+	test/transport/batching_test.cc \
 	test/transport/cache_test.cc \
 	test/transport/message_test.cc \
 	test/transport/process_test.cc \
 	test/transport/rma_test.cc \
+	test/transport/served_test.cc \
 	test/transport/tools_test.cc \
 	test/transport/ucp_test.cc
 transport_tests_LDADD = $(TEST_LIBS)

@@ -1,5 +1,7 @@
 #include "support/ranks.h"
 
+#include "support/observe.h"
+
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -126,6 +128,17 @@ void die()
     std::fflush(nullptr);
     ::raise(SIGKILL);
     std::abort();
+}
+
+void stop_process(pid_t pid)
+{
+    ::kill(pid, SIGSTOP);
+    spin_until([&] {
+        const std::filesystem::directory_iterator tasks("/proc/" + std::to_string(pid) + "/task");
+        return std::all_of(begin(tasks), end(tasks), [](const auto& task) {
+            return read_file(task.path() / "stat").find(") T ") != std::string::npos;
+        });
+    });
 }
 
 void spin_until(const std::function<bool()>& step)

@@ -76,6 +76,9 @@ struct Job {
 // Ends this process as a crash would, with no clean-up.
 [[noreturn]] void die();
 
+// Returns once all of its threads have stopped.
+void stop_process(pid_t pid);
+
 // Calls `step` until it returns true. Throws if that takes longer than any healthy run would.
 void spin_until(const std::function<bool()>& step);
 

@@ -194,6 +194,15 @@ void UctSession::progress_until(const std::function<bool()>& done) const
     });
 }
 
+void UctSession::retry(const std::function<ucs_status_t()>& start) const
+{
+    ucs_status_t status = start();
+    if (status == UCS_ERR_NO_RESOURCE) {
+        progress_until([&] { return (status = start()) != UCS_ERR_NO_RESOURCE; });
+    }
+    must(status == UCS_INPROGRESS ? UCS_OK : status);
+}
+
 bool UctSession::sleep(std::chrono::milliseconds limit) const
 {
     pollfd readable{-1, POLLIN, 0};
@@ -271,7 +280,8 @@ UctRemote::~UctRemote()
     uct_rkey_release(component, &key);
 }
 
-ucs_status_t UctRemote::start_put(Bytes local, std::int64_t offset, Layout layout, uct_completion_t* done) const
+ucs_status_t UctRemote::start_put(Bytes local, std::int64_t offset, Layout layout,
+                                  uct_completion_t* done) const
 {
     if (layout == Layout::short_) {
         return uct_ep_put_short(ep, local.data, local.size, address + offset, key.rkey);
@@ -284,13 +294,15 @@ ucs_status_t UctRemote::start_put(Bytes local, std::int64_t offset, Layout layou
     return uct_ep_put_zcopy(ep, iov.data(), iov.size(), address + offset, key.rkey, done);
 }
 
-ucs_status_t UctRemote::start_get(Bytes local, std::int64_t offset, Layout layout, uct_completion_t* done) const
+ucs_status_t UctRemote::start_get(Bytes local, std::int64_t offset, Layout layout,
+                                  uct_completion_t* done) const
 {
     if (layout == Layout::short_) {
         return uct_ep_get_short(ep, local.data, local.size, address + offset, key.rkey);
     }
     if (layout == Layout::bcopy) {
-        return uct_ep_get_bcopy(ep, unpack, local.data, local.size, address + offset, key.rkey, done);
+        return uct_ep_get_bcopy(ep, unpack, local.data, local.size, address + offset, key.rkey,
+                                done);
     }
     const auto iov = as_iov(local, layout);
     return uct_ep_get_zcopy(ep, iov.data(), iov.size(), address + offset, key.rkey, done);

@@ -65,6 +65,9 @@ public:
     uct_ep_h pair_up(const Wire& wire);
     void progress_until(const std::function<bool()>& done) const;
 
+    // Makes progress while the operation finds no resources. Throws if it fails.
+    void retry(const std::function<ucs_status_t()>& start) const;
+
     // Arms the interface and waits on its descriptor. False if the whole time passed in silence.
     [[nodiscard]] bool sleep(std::chrono::milliseconds limit) const;
     void sleep_until(const std::function<bool()>& done) const;
@@ -120,8 +123,10 @@ public:
     ~UctRemote();
 
     // Each gives what UCT does, so the operation may go on.
-    [[nodiscard]] ucs_status_t start_put(Bytes local, std::int64_t offset, Layout layout, uct_completion_t* done = nullptr) const;
-    [[nodiscard]] ucs_status_t start_get(Bytes local, std::int64_t offset, Layout layout, uct_completion_t* done = nullptr) const;
+    [[nodiscard]] ucs_status_t start_put(Bytes local, std::int64_t offset, Layout layout,
+                                         uct_completion_t* done = nullptr) const;
+    [[nodiscard]] ucs_status_t start_get(Bytes local, std::int64_t offset, Layout layout,
+                                         uct_completion_t* done = nullptr) const;
 
     // Makes progress until everything on the endpoint has ended.
     [[nodiscard]] ucs_status_t flush() const;

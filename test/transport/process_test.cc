@@ -18,17 +18,6 @@ bool is_reachable(const UctSession& session, const UctAddress& peer)
     return uct_iface_is_reachable(session.iface, peer.device_addr(), peer.iface_addr()) != 0;
 }
 
-void stop(pid_t pid)
-{
-    ::kill(pid, SIGSTOP);
-    spin_until([&] {
-        const std::filesystem::directory_iterator tasks("/proc/" + std::to_string(pid) + "/task");
-        return std::all_of(begin(tasks), end(tasks), [](const auto& task) {
-            return read_file(task.path() / "stat").find(") T ") != std::string::npos;
-        });
-    });
-}
-
 TEST_F(Process, ClosingTheLastDomainLeavesNothingAndItCanOpenAgain)
 {
     run_alone([this] {
@@ -149,7 +138,7 @@ TEST_F(Process, StoppedPeerTimesOutAndIsReachableOnceResumed)
         const UctSession session;
         const auto pid = wire.receive_value<pid_t>();
         const UctAddress address = session.swap_addresses(wire);
-        stop(pid);
+        stop_process(pid);
         EXPECT_FALSE(is_reachable(session, address));
         EXPECT_TRUE(logged_once("did not answer within 500 ms"));
         ::kill(pid, SIGCONT);
@@ -175,7 +164,7 @@ TEST_F(Process, StoppedOwnersMemoryIsReachedThroughTheKernelMeanwhile)
             uct_ep_h ep = session.pair_up(wire);
             const auto pid = wire.receive_value<pid_t>();
             const UctRemote remote(session, ep, Offer::receive(wire));
-            stop(pid);
+            stop_process(pid);
             EXPECT_TRUE(remote.holds_pattern(KiB, 1));
             ::kill(pid, SIGCONT);
             spin_until(

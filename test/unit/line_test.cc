@@ -1,0 +1,95 @@
+#include "base/own_memory.h"
+#include "host/atomics.h"
+#include "host/client.h"
+#include "support/fixture.h"
+
+#include <random>
+
+namespace zipc::test {
+namespace {
+
+TEST(OwnMemory, BothProbesSeeEveryPagesProtectionAndChangeNoByte)
+{
+    const std::size_t page = page_size();
+    const Mapping memory = std::move(*Mapping::of_private_memory(4 * page));
+    const Bytes all{memory.data(), memory.size()};
+    fill(all.slice(0, 2 * page), 1);  // The third page has never been touched.
+    for (const auto probe : {is_accessible, kernel_finds_accessible}) {
+        for (const int protection : {PROT_READ | PROT_WRITE, PROT_READ, PROT_NONE}) {
+            ASSERT_EQ(::mprotect(all.data + 3 * page, page, protection), 0);
+            EXPECT_TRUE(probe(all.slice(1, 3 * page - 1), Access::read_write));
+            for (const Bytes reaching :
+                 {all, all.slice(3 * page - 1, 2), all.slice(4 * page - 1, 1)}) {
+                EXPECT_EQ(probe(reaching, Access::read_only), (protection & PROT_READ) != 0);
+                EXPECT_EQ(probe(reaching, Access::read_write), (protection & PROT_WRITE) != 0);
+            }
+        }
+        EXPECT_FALSE(probe({reinterpret_cast<std::byte*>(page), 8}, Access::read_only));
+    }
+    EXPECT_TRUE(holds(all.slice(0, 2 * page), 1));
+}
+
+TEST(Pieces, PartsCoverEveryByteOnceWhereverTheyAreCut)
+{
+    std::mt19937 random(1);
+    for (int round = 0; round < 200; ++round) {
+        Blob touched(4096);
+        std::vector<Piece> list;
+        for (std::size_t at = 0; at < touched.size(); at += list.back().here.size) {
+            list.push_back({all_of(touched).slice(
+                                at, std::min<std::size_t>(1 + random() % 300, touched.size() - at)),
+                            Address{at}, at});
+        }
+        const Pieces pieces(list.data(), list.size());
+        const Partition parts(pieces.length(), 1 + random() % 700);
+        for (std::size_t index = 0; index < parts.count(); ++index) {
+            pieces.for_each_in(parts[PartIndex{index}], [&](const Piece& piece) {
+                ASSERT_EQ(piece.here.data, &touched[raw(piece.there)]);
+                for (std::byte& times : piece.here) {
+                    times = static_cast<std::byte>(static_cast<int>(times) + 1);
+                }
+            });
+        }
+        ASSERT_EQ(touched, Blob(touched.size(), std::byte{1}));
+    }
+}
+
+TEST(Requests, NoneReachesPastItsWindowWhateverItSays)
+{
+    using namespace host;
+    constexpr std::size_t size = 100 * KiB;
+    Blob space(Guarded::space_for(size));
+    const Guarded target(space.data(), 8, size);
+    target.arm(1);
+    const auto table = std::move(*WindowTable::make(ProcessId{1}));
+    const auto listing = table->list({{address_of(target.inner.data), size}, WindowId::none});
+    OwnWindows windows(*table);
+    Client client(std::move(*Mapping::of_private_memory(sizeof(LineLayout))), ProcessId{2}, {});
+
+    std::mt19937_64 random(1);
+    const auto mostly = [&](std::uint64_t usual) { return random() % 8 == 0 ? random() : usual; };
+    std::map<std::int32_t, unsigned> statuses;
+    for (std::uint32_t position = 0; position < 20000; ++position) {
+        RequestRing::Slot& slot =
+            client.layout().requests.slots[position % RequestRing::slot_count];
+        const std::array<std::uint64_t, 4> lengths{4, 8, random() % 200, random() % size};
+        const auto length = static_cast<std::uint32_t>(mostly(lengths[random() % lengths.size()]));
+        const Atomic atomic{mostly(random() % RequestRing::bulk_size), random(),
+                            static_cast<std::uint32_t>(random() % 8), length};
+        std::memcpy(slot.bytes.data(), &atomic, sizeof(atomic));
+        slot.request = {WindowId{mostly(raw(listing->name().id))},
+                        Address{mostly(raw(address_of(space.data())) + random() % space.size())},
+                        SlotIndex{static_cast<std::uint32_t>(mostly(0))}, length & 0xffffffU,
+                        static_cast<std::uint8_t>(random() % 4)};
+        slot.state = {position + 1, UCS_INPROGRESS};
+        ASSERT_EQ(client.serve(windows, 2), 1);
+        ++statuses[slot.state.load().status];
+    }
+    EXPECT_TRUE(holds(target.before, Guarded::guard_seed) &&
+                holds(target.after, Guarded::guard_seed));
+    EXPECT_GT(statuses[UCS_OK], 1000);
+    EXPECT_EQ(statuses[UCS_OK] + statuses[UCS_ERR_INVALID_PARAM], 20000);
+}
+
+}  // namespace
+}  // namespace zipc::test
