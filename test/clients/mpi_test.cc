@@ -147,6 +147,10 @@ TEST_P(ClientWindow, AccumulatesAndAtomics)
         const MpiRun run = launch(ranks, "atomics " + flavor());
         EXPECT_GT(run.moved, 0U);
         EXPECT_GE(run.carried(), run.moved);
+        if (is_openmpi()) {  // MPICH sends its atomics as messages.
+            constexpr std::size_t tickets_and_swaps = 2 * (10 + 1);
+            EXPECT_GE(run.count("atomics"), (ranks - 1) * tickets_and_swaps);
+        }
     }
 }
 
@@ -177,6 +181,21 @@ TEST_P(ClientBusyTarget, PutGetAndFlushNeedNoHelp)
     const MpiRun run = launch(2, "busy-transfers " + flavor());
     EXPECT_GE(run.count("put_bytes"), run.moved / 2);
     EXPECT_GE(run.count("get_bytes"), run.moved / 2);
+}
+
+// MPICH's locks and atomics are messages, which wait for the target on any transport.
+class ClientBusyOpenMpi : public ClientWindow {};
+
+INSTANTIATE_TEST_SUITE_P(, ClientBusyOpenMpi,
+                         testing::Combine(testing::Values(Mpi::openmpi),
+                                          testing::Values("created", "allocated")),
+                         [](const auto& info) { return std::get<1>(info.param); });
+
+TEST_P(ClientBusyOpenMpi, LockFetchAndUnlockNeedNoHelp)
+{
+    const MpiRun run = launch(2, "busy-locks " + flavor());
+    EXPECT_GE(run.count("atomics"), 2 * 3U);  // Each of the three, twice.
+    EXPECT_GE(run.count("put_bytes"), run.moved / 2);
 }
 
 }  // namespace

@@ -53,6 +53,7 @@ TEST_F(ClientNixl, ScatteredBlocksOfAHeapPool)
 TEST_F(ClientNixl, ScatteredBlocksOfAMemfdPool)
 {
     const ClientRun run = run_example("memfd");
+    EXPECT_GE(run.counters.at("mapped_bytes"), each_way);  // The pool is mapped once it is reused.
     EXPECT_TRUE(run.output.has("every byte is right"));
     EXPECT_GE(run.counters.at("put_bytes"), each_way);
     EXPECT_GE(run.counters.at("get_bytes"), each_way);
