@@ -139,16 +139,27 @@ def describe_machine(launcher: Path) -> str:
     return f"{version.stdout.strip()}; {len(all_cores())} cores of {processor}"
 
 
+def _absolute(text: str) -> Path:
+    """Path drops a leading './', and a program would then be sought on PATH."""
+    return Path(text).absolute()
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--launcher", type=Path, required=True, help="the installed zipc command")
-    parser.add_argument("--perftest", type=Path, required=True, help="stock ucx_perftest")
-    parser.add_argument("--programs", type=Path, required=True, help="where ucp-load was built")
-    parser.add_argument("--openmpi", type=Path, help="Open MPI's mpiexec, for its rows")
-    parser.add_argument("--mpich", type=Path, help="MPICH's mpiexec, for its rows")
+    parser.add_argument(
+        "--launcher", type=_absolute, required=True, help="the installed zipc command"
+    )
+    parser.add_argument("--perftest", type=_absolute, required=True, help="stock ucx_perftest")
+    parser.add_argument(
+        "--programs", type=_absolute, required=True, help="where ucp-load was built"
+    )
+    parser.add_argument("--openmpi", type=_absolute, help="Open MPI's mpiexec, for its rows")
+    parser.add_argument("--mpich", type=_absolute, help="MPICH's mpiexec, for its rows")
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"), help="output file")
     parser.add_argument("--quick", action="store_true", help="a few rows, in under a minute")
-    parser.add_argument("--rounds", type=int, help="runs of each contender (5; 3 if quick)")
+    parser.add_argument(
+        "--rounds", type=int, help="runs of each contender (5; 3 if quick, and for workloads)"
+    )
     parser.add_argument("--effort", type=float, help="scales each run's length (1; 0.3 if quick)")
     parser.add_argument(
         "--only",
@@ -157,6 +168,7 @@ def parse_arguments() -> argparse.Namespace:
         help="rows whose name holds TEXT; may be repeated",
     )
     arguments = parser.parse_args()
+    arguments.workload_rounds = arguments.rounds or 3
     if arguments.rounds is None:
         arguments.rounds = 3 if arguments.quick else 5
     if arguments.effort is None:
@@ -181,15 +193,18 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     if wanted("idle peers"):
         speeds += measure_idle_peers(runner, rounds, effort)
-    workloads = measure_loads(runner, wanted, rounds, effort)
+    workloads = measure_loads(runner, wanted, arguments.workload_rounds, effort)
     mpis: dict[MpiName, Path | None] = {"openmpi": arguments.openmpi, "mpich": arguments.mpich}
-    workloads += measure_mpi_loads(runner, mpis, wanted, rounds, effort)
+    workloads += measure_mpi_loads(runner, mpis, wanted, arguments.workload_rounds, effort)
     memory = measure_memory(runner, effort) if wanted("memory") else []
     if not speeds and not workloads and not memory:
         raise BenchmarkError(f"no row's name holds {' or '.join(map(repr, arguments.only))}")
 
     machine = describe_machine(arguments.launcher)
-    print(f"\n{machine}\nMedians of {rounds} interleaved runs, ± half the interquartile range.")
+    runs = f"{rounds} interleaved runs"
+    if workloads and arguments.workload_rounds != rounds:
+        runs += f" ({arguments.workload_rounds} for the workloads)"
+    print(f"\n{machine}\nMedians of {runs}, ± half the interquartile range.")
     with_targets = "UCX 1.22" in machine  # They are ratios to that release's own transports.
     print(f"A target is also met at {BARE_SHARE}x the bare copy.\n" if with_targets else "")
     tables = [

@@ -134,7 +134,7 @@ LOADS = (
     Load("private", "malloc", 16 * MIB, "sleeping", _large_steps(1), CMA),
     Load("private", "malloc", 4 * KIB, "polling", SMALL, with_bare=False),
     Load("KV", "allocated", GIB, "polling", KV_SHARED),
-    Load("KV", "memfd", GIB, "polling", KV_SHARED, CMA, peer_failure=True),
+    Load("KV", "memfd", GIB, "polling", KV_SHARED, peer_failure=True),
     Load("KV", "malloc", GIB, "polling", KV_POLLING, compares_batching=True),
     Load("KV", "malloc", GIB, "sleeping", KV_SLEEPING, CMA, True, compares_batching=True),
     Load("many pieces", "malloc", 256 * MIB, "polling", PIECES, CMA, with_bare=False),
