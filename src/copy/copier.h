@@ -2,6 +2,7 @@
 
 #include "copy/helpers.h"
 #include "copy/loops.h"
+#include "copy/pieces.h"
 
 namespace zipc {
 
@@ -37,6 +38,13 @@ public:
     {
         const bool fits_l2_only = length > level1_size && length <= max_level2_length_;
         return length >= bulk_threshold_ || fits_l2_only ? bulk_copy_ : cached_copy_;
+    }
+
+    // Scattered pieces are mostly out of the cache, where prefetching wins at any total length.
+    [[nodiscard]] CopyFunction loop_for(Pieces pieces) const noexcept
+    {
+        return pieces.all().size > 1 && max_level2_length_ != 0 ? bulk_copy_
+                                                                : loop_for(pieces.length());
     }
 
     // Calls copy_part for parts that cover `length` bytes once, perhaps on several threads.

@@ -6,6 +6,13 @@
 
 namespace zipc {
 
+// Starts the page walks and first misses of a copy that comes next. It never faults.
+inline void fetch_ends(const std::byte* bytes, std::size_t length) noexcept
+{
+    __builtin_prefetch(bytes);
+    __builtin_prefetch(bytes + length - 1);
+}
+
 // memcpy, without the call for the sizes of a header or a flag. A value of 4 or 8 bytes is
 // written once and whole: a second store could undo what a polling reader wrote in between.
 inline void copy_small(std::byte* to, ConstBytes from) noexcept

@@ -65,6 +65,7 @@ ucs_status_t Endpoint::admit(Range local, Window* registration, Target target)
 
 ucs_status_t Endpoint::post_admitted(Direction direction, uct_completion_t* done)
 {
+    backlog_.end_turn();
     backlog_.ask_for_progress();
     const Outcome posted = transfers_.post(direction, pieces_, done);
     return posted ? UCS_INPROGRESS : refuse(posted.error());
@@ -137,7 +138,7 @@ unsigned Endpoint::resume()
         call_error_handler(transfers_.failure());
         return events + 1;
     }
-    const std::optional<unsigned> turns = backlog_.run([this] { return is_ready(); }, [] {});
+    const std::optional<unsigned> turns = backlog_.run([this] { return is_ready(); });
     if (turns && backlog_.empty() && transfers_.is_idle() &&
         (transfers_.failure() == UCS_OK || failure_told_)) {
         backlog_.rest();

@@ -15,21 +15,35 @@ void Carrier::operator()(Part part) noexcept
     }
 }
 
+// Scattered pieces each start with a page walk, which this overlaps with the copy before.
 bool Carrier::through_mapping(Part part) const noexcept
 {
-    const bool puts = direction_ == Direction::put;
+    std::optional<Piece> waiting;
     bool possible = true;
     pieces_.for_each_in(part, [&](const Piece& piece) {
-        possible = possible && mapping_->prepare(piece.range_there()) &&
-                   (here_ == Here::trusted ||
-                    is_accessible(piece.here, puts ? Access::read_only : Access::read_write));
-        if (possible) {
-            std::byte* there = mapping_->local(piece.there);
-            const CopyFunction copy = piece.here.size < cache_line ? copy_small : loop_;
-            copy(puts ? there : piece.here.data, {puts ? piece.here.data : there, piece.here.size});
+        if (waiting) {
+            fetch_ends(piece.here.data, piece.here.size);
+            fetch_ends(mapping_->local(piece.there), piece.here.size);
+            possible = possible && through_mapping(*waiting);
         }
+        waiting = piece;
     });
-    return possible;
+    return possible && (!waiting || through_mapping(*waiting));
+}
+
+bool Carrier::through_mapping(const Piece& piece) const noexcept
+{
+    const bool puts = direction_ == Direction::put;
+    const Bytes doubted = piece.here.slice(0, here_ == Here::doubtful ? piece.here.size : 1);
+    if (!mapping_->prepare(piece.range_there()) ||
+        (here_ != Here::trusted &&
+         !is_accessible(doubted, puts ? Access::read_only : Access::read_write))) {
+        return false;
+    }
+    std::byte* there = mapping_->local(piece.there);
+    const CopyFunction copy = piece.here.size < cache_line ? copy_small : loop_;
+    copy(puts ? there : piece.here.data, {puts ? piece.here.data : there, piece.here.size});
+    return true;
 }
 
 int Carrier::through_kernel(Part part) noexcept

@@ -10,8 +10,9 @@ namespace zipc::host {
 // and its pages can be had, or else through the kernel. Several threads may use it at once.
 class Carrier {
 public:
-    // The initiator's buffers are its own business. The owner's windows may be unmapped.
-    enum class Here { trusted, doubtful };
+    // The initiator's buffers are its own business. The owner's windows may be unmapped or
+    // protected, though one that zipc allocated only by a mistake that hits all of it.
+    enum class Here { trusted, allocated, doubtful };
 
     Carrier(Direction direction, Pieces pieces, const Owner& other, PeerMapping* mapping,
             CopyFunction loop, Here here) noexcept
@@ -33,6 +34,7 @@ public:
 
 private:
     [[nodiscard]] bool through_mapping(Part part) const noexcept;
+    [[nodiscard]] bool through_mapping(const Piece& piece) const noexcept;
     [[nodiscard]] int through_kernel(Part part) noexcept;
 
     const Direction direction_;

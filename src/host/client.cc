@@ -100,6 +100,12 @@ unsigned Client::serve(OwnWindows& windows, unsigned limit)
     for (; count < limit && has_request(); ++count) {
         const std::uint32_t position = requests_served();
         RequestRing::Slot& slot = slot_at(position);
+        // Only in a stream: behind a lone request, the look would delay its answer.
+        if (count != 0) {
+            const RequestRing::Request next = copy_from_peer(slot_at(position + 1).request);
+            fetch_ends(reinterpret_cast<std::byte*>(raw(next.address)), next.length);
+            __builtin_prefetch(&slot_at(position + 2));
+        }
         slot.state.store({position + 1, run.carry_out(slot)}, std::memory_order_release);
         served_.store(position + 1, std::memory_order_relaxed);
     }

@@ -162,9 +162,11 @@ void Desk::make_round()
     }
     if (watched_.empty()) {
         timer_.silence();
-        review_all();
     } else {
         timer_.sound_after(round_period);
+    }
+    if (++rounds_made_ % idle_rounds_before_unwatching == 0) {
+        review_all();
     }
 }
 

@@ -50,7 +50,10 @@ private:
     Node& node_;
     OwnWindows& windows_;
     const Alarm timer_;
-    std::map<Place, Watch> watched_;  // The service thread's own.
+
+    // The service thread's own.
+    std::map<Place, Watch> watched_;
+    unsigned rounds_made_ = 0;
 
     mutable std::mutex mutex_;  // Guards the three below. No request is served under it.
     std::map<IfaceId, const Descriptor*> bells_;

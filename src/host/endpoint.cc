@@ -45,6 +45,9 @@ auto Endpoint::transfer(const Start& start) -> decltype(start())
     }
     is_clear_ = false;
     const auto result = start();
+    if (result != UCS_ERR_NO_RESOURCE) {
+        backlog_.end_turn();
+    }
     take_stock();
     return result;
 }
@@ -172,11 +175,14 @@ ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* done)
     if (cancels) {
         transfers_.cancel();
         static_cast<void>(take_unreported_failure());
+    } else if (!is_clear_) {
+        transfers_.wait_briefly();
     }
     const bool is_flushed = try_to_flush();
     if (!cancels && backlog_.blocks_new_work()) {
         return out_of_room();
     }
+    backlog_.end_turn();
     if (!is_flushed) {
         if (done != nullptr) {
             transfers_.complete_after_all(*done, Ledger::Kind::flush);
@@ -194,7 +200,7 @@ ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* done)
 
 bool Endpoint::try_to_flush()
 {
-    if (likely(is_idle())) {
+    if (likely(is_clear_ && transfers_.ledger().empty())) {
         return true;
     }
     transfers_.advance();
@@ -238,17 +244,23 @@ bool Endpoint::is_past_message_fence() noexcept
     return true;
 }
 
-// Whether the oldest queued request has a chance, whatever its kind.
+bool Endpoint::can_send() noexcept
+{
+    return failed_ || outbox_.writer().has_room_for_long();
+}
+
+// Whether the oldest queued request has a chance. Unless it has shown itself to be a message, it
+// must not wait for the peer's application to read any.
 bool Endpoint::may_try_queue() noexcept
 {
-    return (failed_ || outbox_.writer().has_room_for_long()) && is_past_message_fence() &&
-           transfers_.has_room();
+    queue_awaits_ring_ = queue_awaits_ring_ && !can_send();
+    return !queue_awaits_ring_ && is_past_message_fence() && transfers_.has_room();
 }
 
 // Whether every kind of operation would go ahead, or fail, were it not for the queue.
 bool Endpoint::refuses_nothing() noexcept
 {
-    return may_try_queue() && transfers_.is_quiet();
+    return can_send() && may_try_queue() && transfers_.is_quiet();
 }
 
 bool Endpoint::may_sleep()
@@ -313,14 +325,7 @@ unsigned Endpoint::resume()
                                                          : report_lost_messages());
         return *completions + 1;
     }
-    const auto extend_fence = [this] {
-        if (awaited_messages_) {
-            awaited_messages_ =
-                outbox_.writer().messages_sent();  // It may have been queued before the fence.
-        }
-    };
-    const std::optional<unsigned> turns =
-        backlog_.run([this] { return may_try_queue(); }, extend_fence);
+    const std::optional<unsigned> turns = backlog_.run([this] { return may_try_queue(); });
     if (!turns) {
         return *completions + 1;
     }
@@ -338,6 +343,7 @@ ucs_status_t Endpoint::out_of_room() noexcept
     if (failed_) {
         return UCS_ERR_CONNECTION_RESET;
     }
+    queue_awaits_ring_ = queue_awaits_ring_ || backlog_.is_running();
     check_peer();
     return UCS_ERR_NO_RESOURCE;
 }

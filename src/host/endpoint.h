@@ -112,7 +112,12 @@ public:
         is_clear_ = false;
         return backlog_.add(request, refuses_nothing());
     }
-    uct_pending_req_t* take_queued() noexcept { return backlog_.take(); }
+    uct_pending_req_t* take_queued() noexcept
+    {
+        queue_awaits_ring_ = false;
+        return backlog_.take();
+    }
+    [[nodiscard]] bool has_queue() const noexcept { return !backlog_.empty(); }
 
     // Has progress run the error handler if the receiver has gone.
     void check_peer() noexcept;
@@ -145,10 +150,19 @@ private:
     ucs_status_t move(uct::IoVector local, Target target, uct_completion_t* done)
     {
         if (unlikely(!is_clear_ || !local.is_one_piece()) ||
+            may_join_a_batch(direction, local.first_piece(), target) ||
             unlikely(!mover().try_fast_copy<direction>(peer(), local.first_piece(), target))) {
             return move_slowly(direction, local, target, done);
         }
-        return Transfers::may_end_with_its_call(direction, done) ? UCS_OK : complete_from_progress(*done);
+        return Transfers::may_end_with_its_call(direction, done) ? UCS_OK
+                                                                 : complete_from_progress(*done);
+    }
+
+    [[nodiscard]] bool may_join_a_batch(Direction direction, Bytes local,
+                                        Target target) const noexcept
+    {
+        return local.size >= Pace::least_batched_mapped &&
+               !iface_.bench().pace.repeats(CopyGroup::written_by(direction, local, target));
     }
 
     template <typename Start>
@@ -172,6 +186,7 @@ private:
     }
     [[gnu::cold]] bool pass_transfer_fence() noexcept;
     [[nodiscard]] bool is_past_message_fence() noexcept;
+    [[nodiscard]] bool can_send() noexcept;
     [[nodiscard]] bool may_try_queue() noexcept;
     [[nodiscard]] bool refuses_nothing() noexcept;
     [[nodiscard]] bool is_idle() const noexcept
@@ -183,6 +198,12 @@ private:
     {
         outbox_.publish(id, length);
         iface_.counters().add(Counter::am_bytes, length);
+        if (unlikely(backlog_.is_running())) {
+            backlog_.end_turn();
+            if (awaited_messages_) {
+                awaited_messages_ = outbox_.writer().messages_sent();  // It may precede the fence.
+            }
+        }
     }
 
     [[nodiscard]] bool receiver_is_gone() const noexcept
@@ -197,6 +218,7 @@ private:
     bool is_clear_ = true;  // Nothing is outstanding, queued or fenced, so the fast path is open.
     bool awaits_transfers_ = false;                  // Since a fence.
     std::optional<std::uint32_t> awaited_messages_;  // Likewise: how many must have been handled.
+    bool queue_awaits_ring_ = false;
     bool failure_due_ = false;
     bool failed_ = false;  // The error handler has run.
     bool loss_reported_ = false;

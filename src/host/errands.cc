@@ -7,7 +7,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int polls_per_beat = 64;
+// As many polls as fit between changes shown: MPI libraries take up to microseconds for one.
+constexpr int fewest_polls_per_beat = 4;
+constexpr int most_polls_per_beat = 64;
 
 // Each change costs every initiator a cache miss.
 constexpr auto least_change_shown = Bell::pulse_lasts / 4;
@@ -55,12 +57,14 @@ void Errands::answer_bell()
 
 void Errands::attend_to(Regular& regular)
 {
-    constexpr unsigned max_requests = 32;
+    constexpr unsigned max_requests = 8;
+    constexpr int polls_per_request = most_polls_per_beat / max_requests;
     Client& client = *regular.client;
     regular.has_had_work = true;
     if (client.has_request()) {
         // Serving takes time too, and the pulse must not fade meanwhile.
-        polls_until_beat_ -= static_cast<int>(client.serve(runtime_.own_windows, max_requests));
+        polls_until_beat_ -=
+            polls_per_request * static_cast<int>(client.serve(runtime_.own_windows, max_requests));
     } else if (is_spinning_) {
         // An application that calls progress only now and then has other uses for its core.
         const auto start = Clock::now();
@@ -74,9 +78,15 @@ void Errands::attend_to(Regular& regular)
 void Errands::beat()
 {
     const auto now = Clock::now();
-    polls_until_beat_ = polls_per_beat;
-    is_spinning_ = now - std::exchange(last_beat_, now) < 2 * Bell::pulse_lasts;
-    show_pulse(now);
+    const auto elapsed = now - std::exchange(last_beat_, now);
+    polls_per_beat_ =
+        std::clamp(elapsed < least_change_shown ? polls_per_beat_ * 2 : polls_per_beat_ / 2,
+                   fewest_polls_per_beat, most_polls_per_beat);
+    polls_until_beat_ = polls_per_beat_;
+    is_spinning_ = elapsed < Bell::pulse_lasts;
+    if (is_spinning_) {
+        show_pulse(now);
+    }
     regulars_.remove_if([now](Regular& regular) {
         std::atomic<bool>& polled = regular.client->layout().polled;
         if (std::exchange(regular.has_had_work, false)) {

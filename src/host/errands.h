@@ -51,6 +51,7 @@ private:
     const IfaceId iface_;
     const SharedMemory bell_;
     std::list<Regular> regulars_;
+    int polls_per_beat_ = 0;
     int polls_until_beat_ = 0;
     Clock::time_point last_beat_;
     Clock::time_point shown_beat_;

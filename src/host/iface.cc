@@ -21,7 +21,7 @@ Iface::Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox, Sha
       runtime_(std::move(runtime)),
       inbox_(std::move(inbox)),
       errands_(*runtime_, address().iface, std::move(bell)),
-      bench_(*runtime_),
+      bench_(*runtime_, errands_),
       listed_(runtime_->post_office.add(address().iface, *inbox_))
 {
 }
@@ -53,29 +53,36 @@ void Iface::fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept
         cap.atomic64.op_flags | UCS_BIT(UCT_ATOMIC_OP_SWAP) | UCS_BIT(UCT_ATOMIC_OP_CSWAP);
 }
 
-// UCP asks once for all keys, so the figures for buffered and zero-copy transfers lie between the
-// two paths'. Rendezvous, which they steer, mostly takes the kernel path.
+// UCP asks once for all keys and paths, and models neither batching nor a second core. So these are
+// not the costs of any one path: they put UCP's thresholds where the protocols were measured to
+// cross.
 uct::Estimate Iface::estimate(abi::Operation operation) noexcept
 {
     constexpr double latency = 75e-9;
     constexpr double call = 8e-9;
-    constexpr double system_call = 700e-9;
-    constexpr double zcopy_bookkeeping = 50e-9;  // In UCP, whose own model leaves it out.
     constexpr double one_copy = 16e9;
-    constexpr double least_zcopy_put = 2 * KiB;
+
+    // Rendezvous from about 64 KiB. Below, two cores' copies through the ring beat the kernel's
+    // one.
+    constexpr double zero_copy = 6e-6;
+
+    // Zero-copy puts and gets from about 2 KiB. They end later, but only they can be batched.
+    constexpr double saved_by_buffering = 400e-9;
+    constexpr double short_put_rate = 2 * KiB / zero_copy;
+
     switch (operation) {
     case abi::Operation::am_bcopy:
     case abi::Operation::am_zcopy:
         return {2 * call, 2 * call, latency, one_copy};
     case abi::Operation::put_short:
-        // Its buffer is the caller's again on return, so it can be neither batched nor shared.
-        return {call, call, latency, least_zcopy_put / (system_call + least_zcopy_put / one_copy)};
+        return {call, call, latency, short_put_rate};
     case abi::Operation::put_bcopy:
+        return {zero_copy, 0, latency, one_copy / 2};
     case abi::Operation::get_bcopy:
-        return {system_call - zcopy_bookkeeping, 0, latency, one_copy / 2};
+        return {zero_copy - saved_by_buffering, 0, latency, one_copy / 2};
     case abi::Operation::put_zcopy:
     case abi::Operation::get_zcopy:
-        return {system_call, 0, latency, one_copy};
+        return {zero_copy, 0, latency, one_copy};
     default:
         return {call, call, latency, one_copy};
     }
@@ -95,7 +102,7 @@ ucs_status_t Iface::flush(uct_completion_t* done)
     bench_.pace.note_pause();
     bool is_flushed = true;
     for (Endpoint* endpoint : waiting_) {
-        is_flushed = endpoint->try_to_flush() && is_flushed;
+        is_flushed = endpoint->try_to_flush() && !endpoint->has_queue() && is_flushed;
     }
     if (!is_flushed) {
         return done == nullptr ? UCS_INPROGRESS : UCS_ERR_UNSUPPORTED;

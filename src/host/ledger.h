@@ -32,6 +32,9 @@ public:
         return Ticket{taken_ + entries_.size()};
     }
 
+    // For an entry that was opened with none, in case its call should throw.
+    void set_newest_completion(uct_completion_t* done) noexcept { entries_.back().done = done; }
+
     // Takes back the newest entry, whose operation ends with its call after all.
     ucs_status_t close_newest() noexcept
     {

@@ -21,9 +21,9 @@ public:
     {
         return layout().owner_closed || !owner_->is_alive();
     }
-    [[nodiscard]] bool owner_is_polling() const noexcept
+    [[nodiscard]] bool owner_is_polling(Clock::time_point now = Clock::now()) const noexcept
     {
-        return bell_.as<Bell>().has_pulse(Clock::now());
+        return bell_.as<Bell>().has_pulse(now);
     }
 
     // Points the owner's progress to something that was just published.

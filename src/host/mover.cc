@@ -74,7 +74,7 @@ Mover::Carried Mover::carry(Direction direction, Pieces pieces, RemoteKey& key, 
         return {Carried::no_path, 0};
     }
     const std::size_t length = pieces.length();
-    Carrier carrier(direction, pieces, owner, pin.mapping(), runtime_.copier.loop_for(length),
+    Carrier carrier(direction, pieces, owner, pin.mapping(), runtime_.copier.loop_for(pieces),
                     Carrier::Here::trusted);
     if (team != nullptr) {
         team->copy(direction, pieces, window, std::ref(carrier));

@@ -26,7 +26,7 @@ public:
     };
 
     Mover(Runtime& runtime, Counters& counters)
-        : max_plain_(std::min(runtime.copier.max_plain_length(), least_prepared - 1)),
+        : max_plain_(runtime.copier.max_plain_length()),
           counters_(counters),
           runtime_(runtime),
           pinner_(runtime, counters)
@@ -95,11 +95,8 @@ public:
     [[nodiscard]] Counters& counters() noexcept { return counters_; }
     [[nodiscard]] Runtime& runtime() noexcept { return runtime_; }
 
-    // Below this, a copy on the mapped path takes its page faults one by one, and is never batched.
-    static constexpr std::size_t least_prepared = 16 * KiB;
-
 private:
-    const std::size_t max_plain_;
+    const std::size_t max_plain_;  // Up to here a copy is one memcpy, and may take page faults.
     Counters& counters_;
     Runtime& runtime_;
     Pinner pinner_;

@@ -2,14 +2,28 @@
 
 #include "window/table.h"
 
+#include <pthread.h>
+
 #include <shared_mutex>
 
 namespace zipc::host {
 
 // Lets this process touch its own windows on a peer's behalf, and never after they have ended.
 class OwnWindows {
+    // Not std::shared_mutex, under which holds that overlap could keep a window from ever ending.
+    class Gate {
+    public:
+        void lock_shared() noexcept { ::pthread_rwlock_rdlock(&lock_); }
+        void unlock_shared() noexcept { unlock(); }
+        void lock() noexcept { ::pthread_rwlock_wrlock(&lock_); }
+        void unlock() noexcept { ::pthread_rwlock_unlock(&lock_); }
+
+    private:
+        pthread_rwlock_t lock_ = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+    };
+
 public:
-    // While one lives, ending any window waits.
+    // While one lives, ending any window waits. A thread has one at a time.
     class Hold {
     public:
         explicit Hold(OwnWindows& windows) : table_(windows.table_), lock_(windows.gate_) {}
@@ -26,7 +40,7 @@ public:
 
     private:
         const WindowTable& table_;
-        const std::shared_lock<std::shared_mutex> lock_;
+        const std::shared_lock<Gate> lock_;
     };
 
     explicit OwnWindows(const WindowTable& table) noexcept : table_(table) {}
@@ -36,7 +50,7 @@ public:
 
 private:
     const WindowTable& table_;
-    std::shared_mutex gate_;
+    Gate gate_;
 };
 
 }  // namespace zipc::host

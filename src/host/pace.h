@@ -1,28 +1,42 @@
 #pragma once
 
+#include "base/bytes.h"
 #include "base/clock.h"
 #include "base/ids.h"
+
+#include <utility>
 
 namespace zipc::host {
 
 // Tells one worker's lone copies, which go at once, from a run of them, which is worth batching.
 class Pace {
 public:
-    // Whether the copy follows closely on another, with no progress or flush between them. One that
-    // overwrites the last could not share its batch.
-    [[nodiscard]] bool is_in_a_run(Range written) const noexcept
+    // On the mapped path, smaller pieces that are in the cache lose more than others gain.
+    static constexpr std::size_t least_batched_mapped = 16 * KiB;
+
+    // A copy that overwrites the last one could not share its batch.
+    [[nodiscard]] bool repeats(Range written) const noexcept
     {
-        constexpr std::chrono::microseconds longest_gap{5};
-        return running_ && !written.overlaps(last_written_) &&
-               Clock::now() - last_end_ < longest_gap;
+        return written.overlaps(last_written_);
     }
 
-    void note_copy(Range written) noexcept
+    // Whether a copy has just ended, with no progress or flush since.
+    [[nodiscard]] bool is_in_a_run() const noexcept
+    {
+        constexpr std::chrono::microseconds longest_gap{5};
+        return running_ && Clock::now() - last_end_ < longest_gap;
+    }
+
+    void note_copy(Range written) noexcept { last_written_ = written; }
+
+    void note_end() noexcept
     {
         running_ = true;
-        last_written_ = written;
         last_end_ = Clock::now();
     }
+
+    // True once after each pause.
+    bool take_first_turn() noexcept { return !std::exchange(running_, true); }
 
     void note_pause() noexcept { running_ = false; }
 

@@ -66,6 +66,38 @@ void RequestQueue::publish(const Awaited& awaited, Target target)
     }
 }
 
+// Only for an owner that polls. That one may be waiting for us likewise, so this runs its errands.
+template <typename Condition>
+bool RequestQueue::spin_for(Clock::duration patience, const Condition& is_met)
+{
+    constexpr unsigned turns_per_look_at_clock = 16;
+    const auto start = Clock::now();
+    const bool is_worth_it = line_.owner_is_polling(start);
+    for (unsigned turn = 1; collect(), !is_met(); ++turn) {
+        if (!is_worth_it ||
+            (turn % turns_per_look_at_clock == 0 && Clock::now() - start > patience)) {
+            return false;
+        }
+        errands_.poll();
+    }
+    return true;
+}
+
+// The owner makes room sooner than UCP could queue the operation and try it again.
+bool RequestQueue::wait_for_room(std::size_t length)
+{
+    collect();
+    return has_room(length) ||
+           spin_for(std::chrono::microseconds(30), [&] { return has_room(length); });
+}
+
+bool RequestQueue::wait_briefly()
+{
+    constexpr std::uint64_t a_few = 4;
+    return is_idle() || (sent_ - collected_ <= a_few &&
+                         spin_for(std::chrono::microseconds(2), [this] { return is_idle(); }));
+}
+
 void RequestQueue::press() noexcept
 {
     if (!is_idle() && !line_.owner_is_polling()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "host/atomics.h"
+#include "host/errands.h"
 #include "host/ledger.h"
 #include "host/line.h"
 #include "host/remote_key.h"
@@ -14,8 +15,8 @@ class RequestQueue {
 public:
     using Ticket = Ledger::Ticket;
 
-    RequestQueue(const Line& line, Ledger& ledger, Counters& counters) noexcept
-        : line_(line), ledger_(ledger), counters_(counters)
+    RequestQueue(const Line& line, Ledger& ledger, Counters& counters, Errands& errands) noexcept
+        : line_(line), ledger_(ledger), counters_(counters), errands_(errands)
     {
     }
 
@@ -32,7 +33,7 @@ public:
     // Looks at the answers only if it must: that takes the slots' cache lines from the owner.
     [[nodiscard]] bool make_room(std::size_t length)
     {
-        return has_room(length) || (collect(), has_room(length));
+        return has_room(length) || wait_for_room(length);
     }
 
     // Each needs room. A get with an unpacker has no local address.
@@ -47,6 +48,9 @@ public:
             collect_some();
         }
     }
+
+    // Whether the few requests under way were answered within the time that a polling owner needs.
+    [[nodiscard]] bool wait_briefly();
 
     // Makes sure that someone will serve the requests.
     void press() noexcept;
@@ -76,6 +80,9 @@ private:
     }
     [[nodiscard]] std::byte* data_of(std::uint64_t position, const Awaited& awaited) const noexcept;
     void publish(const Awaited& awaited, Target target);
+    template <typename Condition>
+    bool spin_for(Clock::duration patience, const Condition& is_met);
+    bool wait_for_room(std::size_t length);
     void collect_some();
     void deliver(const Awaited& awaited, const std::byte* data);
     [[nodiscard]] Error explain(ucs_status_t status, Range remote) const;
@@ -83,6 +90,7 @@ private:
     const Line& line_;
     Ledger& ledger_;
     Counters& counters_;
+    Errands& errands_;
     std::uint64_t sent_ = 0;
     std::uint64_t collected_ = 0;
     std::uint64_t disowned_ = 0;

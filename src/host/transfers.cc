@@ -7,8 +7,8 @@
 namespace zipc::host {
 namespace {
 
-// Up to here, two copies by way of a polling owner take less time than a system call.
-constexpr std::size_t max_served_by_choice = 1 * KiB;
+// Up to here, two copies by way of a polling owner take less time than the kernel's one.
+constexpr std::size_t max_served_by_choice = 8 * KiB;
 
 // Long transfers are served in pieces, so that both sides copy at once.
 constexpr std::size_t served_piece = 16 * KiB;
@@ -19,7 +19,7 @@ Transfers::Transfers(Workbench& bench, Line line)
     : bench_(bench),
       line_(std::move(line)),
       peer_(line_.owner().id()),
-      requests_(line_, ledger_, bench.counters),
+      requests_(line_, ledger_, bench.counters, bench.errands),
       group_(line_, bench.mover, ledger_)
 {
 }
@@ -135,9 +135,8 @@ ucs_status_t Transfers::get_unpacked(uct::Unpacker unpack, std::size_t length, T
         }
         return *status;
     }
-    requests_.move(ledger_.open(done), Direction::get, {nullptr, length}, target, unpack);
-    seal();
-    return UCS_INPROGRESS;
+    requests_.move(ledger_.open(nullptr), Direction::get, {nullptr, length}, target, unpack);
+    return end_if_lone(done);
 }
 
 ucs_status_t Transfers::apply(const Atomic& atomic, Target target, std::byte* result,
@@ -166,11 +165,22 @@ ucs_status_t Transfers::apply(const Atomic& atomic, Target target, std::byte* re
             return UCS_OK;
         }
     }
-    requests_.apply(result == nullptr ? Ticket::posted : ledger_.open(done), atomic, target,
+    requests_.apply(result == nullptr ? Ticket::posted : ledger_.open(nullptr), atomic, target,
                     result);
     pinner.note_use(window, atomic.width);
+    return result == nullptr ? UCS_OK : end_if_lone(done);
+}
+
+// The answer to a lone request comes sooner than UCP could get ready to wait for it. In a run,
+// waiting would keep the requests from overlapping.
+ucs_status_t Transfers::end_if_lone(uct_completion_t* done)
+{
+    if (bench_.pace.take_first_turn() && requests_.wait_briefly()) {
+        return ledger_.close_newest();
+    }
+    ledger_.set_newest_completion(done);
     seal();
-    return result == nullptr ? UCS_OK : UCS_INPROGRESS;
+    return UCS_INPROGRESS;
 }
 
 ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<Stretch>& stretches,
@@ -187,10 +197,10 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
     }
     const Stretch& first = stretches.front();
     const Range written = CopyGroup::written_by(direction, first.local, first.target);
-    const bool defers =
-        timing == Timing::may_batch &&
-        (group_.accepts(direction, first.local, first.target) || bench_.pace.is_in_a_run(written));
-    const Ticket ticket = ledger_.open(done);
+    const bool defers = timing == Timing::may_batch && requests_.is_idle() &&
+                        !bench_.pace.repeats(written) &&
+                        (group_.is_open() || bench_.pace.is_in_a_run());
+    const Ticket ticket = ledger_.open(nullptr);
     for (Stretch stretch : stretches) {
         bench_.mover.pinner().note_use(stretch.target.key->window(), stretch.local.size);
         if (ledger_.has_failed(ticket)) {
@@ -207,12 +217,14 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
     if (!defers) {
         group_.submit();
     }
-    if (timing == Timing::may_batch && requests_.is_idle()) {
-        bench_.pace.note_copy(written);
+    bench_.pace.note_copy(written);
+    if (timing == Timing::may_batch && requests_.is_idle() && !group_.is_open()) {
+        bench_.pace.note_end();
     }
     if (is_quiet() && (may_end_with_its_call(direction, done) || ledger_.has_failed(ticket))) {
         return ledger_.close_newest();
     }
+    ledger_.set_newest_completion(done);
     seal();
     return UCS_INPROGRESS;
 }
@@ -221,7 +233,7 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
 bool Transfers::is_worth_gathering(const RemoteWindow& window, std::size_t length)
 {
     return !bench_.mover.pinner().expects_mapping(window) ||
-           (length >= Mover::least_prepared &&
+           (length >= Pace::least_batched_mapped &&
             ((group_.team().is_willing() && line_.owner_is_polling()) ||
              bench_.mover.runtime().copier.has_helpers()));
 }
@@ -284,6 +296,7 @@ ucs_status_t Transfers::serve_and_wait(Direction direction, Stretch stretch)
     while (serve(ticket, direction, stretch), stretch.local.size != 0 || !requests_.is_idle()) {
         const std::uint64_t over = requests_.over();
         requests_.press();
+        bench_.errands.poll();
         requests_.collect();
         if (requests_.over() != over) {
             deadline = Clock::now() + timeout;

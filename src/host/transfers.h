@@ -10,9 +10,13 @@ namespace zipc::host {
 struct Workbench {
     static constexpr std::size_t max_buffered = RequestRing::max_length;
 
-    explicit Workbench(Runtime& runtime) : mover(runtime, counters) {}
+    Workbench(Runtime& runtime, Errands& own_errands)
+        : errands(own_errands), mover(runtime, counters)
+    {
+    }
 
     Counters counters;
+    Errands& errands;
     Pace pace;
     Mover mover;
     std::vector<std::byte> staging;
@@ -33,8 +37,9 @@ public:
     Transfers& operator=(const Transfers&) = delete;
     ~Transfers() = default;
 
-    // No stock transport ends a zero-copy get within its call, and programs rely on that: MPICH fills
-    // in its request only after starting a rendezvous receive, and crashes if the callback has run.
+    // No stock transport ends a zero-copy get within its call, and programs rely on that: MPICH
+    // fills in its request only after starting a rendezvous receive, and crashes if the callback
+    // has run.
     static bool may_end_with_its_call(Direction direction, const uct_completion_t* done) noexcept
     {
         return direction == Direction::put || done == nullptr;
@@ -63,6 +68,9 @@ public:
 
     // Ends every operation without waiting for the owner, unless it holds a part.
     void cancel();
+
+    // For a flush of this endpoint alone.
+    void wait_briefly() { static_cast<void>(requests_.wait_briefly()); }
 
     // Has the owner's service thread step in if its progress has stopped.
     void press_owner() noexcept { requests_.press(); }
@@ -111,6 +119,7 @@ private:
     void take(Ticket ticket, Direction direction, Stretch& stretch, bool gather);
     void serve(Ticket ticket, Direction direction, Stretch& stretch);
     ucs_status_t serve_and_wait(Direction direction, Stretch stretch);
+    ucs_status_t end_if_lone(uct_completion_t* done);
     void release_held_back();
     void seal() noexcept;
 

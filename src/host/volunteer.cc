@@ -51,7 +51,8 @@ Volunteer::Turn Volunteer::take_parts(Runtime& runtime, const Client& client)
     }
     const Pieces pieces(pieces_.data(), pieces_.size());
     Carrier carrier(opposite(job_.direction), pieces, *initiator_, lease ? &**lease : nullptr,
-                    runtime.copier.loop_for(pieces.length()), Carrier::Here::doubtful);
+                    runtime.copier.loop_for(pieces),
+                    is_allocated_ ? Carrier::Here::allocated : Carrier::Here::doubtful);
     const SplitJob::CopyPart copy_part = std::ref(carrier);
     SplitJob job({pieces.length(), job_.part_size}, job_.workers, board.cursors, copy_part);
     const std::size_t copied = job.work(job_.workers - 1, bytes_per_turn);
@@ -95,6 +96,7 @@ bool Volunteer::read_job(Runtime& runtime, const Client& client)
         return false;
     }
     span_ = window->range;
+    is_allocated_ = window->backing != WindowId::none;
     bool in_buffer = job.buffer.id != WindowId::none;
     std::size_t offset = 0;
     for (const auto& shared : Span<const Board::Entry>{board.entries.data(), job.piece_count}) {

@@ -25,7 +25,8 @@ private:
 
     Board::Job job_{};
     std::vector<Piece> pieces_;  // Seen from this side. Empty if the job is not to be touched.
-    Range span_;                 // Of all pieces, in the window.
+    Range span_;                 // The whole window.
+    bool is_allocated_ = false;
     std::optional<RemoteWindow> buffer_;
 };
 

@@ -20,6 +20,9 @@ public:
 
     [[nodiscard]] bool is_running() const noexcept { return running_; }
 
+    // The running request has had its turn. What its callbacks post goes behind the others.
+    void end_turn() noexcept { running_ = false; }
+
     // A new operation must not overtake queued ones.
     [[nodiscard]] bool blocks_new_work() const noexcept { return !empty() && !running_; }
 
@@ -39,10 +42,10 @@ public:
     void ask_for_progress() noexcept { ticket_.join(); }
     void rest() noexcept { ticket_.leave(); }
 
-    // Runs a bounded number of requests while is_ready(), and calls after_each() between them.
-    // Gives their number, or nothing if one of them destroyed the endpoint.
-    template <typename IsReady, typename AfterEach>
-    std::optional<unsigned> run(const IsReady& is_ready, const AfterEach& after_each)
+    // Runs a bounded number of requests while is_ready(). Gives their number, or nothing if one of
+    // them destroyed the endpoint.
+    template <typename IsReady>
+    std::optional<unsigned> run(const IsReady& is_ready)
     {
         constexpr unsigned max_turns = 256;
         const WaitingList<Endpoint>& list = list_;
@@ -55,7 +58,6 @@ public:
                 return std::nullopt;
             }
             running_ = false;
-            after_each();
             if (status != UCS_OK) {
                 requests_.push_front(request);
             }

@@ -187,9 +187,9 @@ private:
     }
 
     template <typename Word>
-    [[gnu::flatten]] static ucs_status_t atomic_fetch(uct_ep_h ep, unsigned operation,
-                                                      Word value, Word* result,
-                                                      std::uint64_t remote, uct_rkey_t rkey,
+    [[gnu::flatten]] static ucs_status_t atomic_fetch(uct_ep_h ep, unsigned operation, Word value,
+                                                      Word* result, std::uint64_t remote,
+                                                      uct_rkey_t rkey,
                                                       uct_completion_t* done) noexcept
     {
         return guarded([&] {

@@ -16,7 +16,7 @@ namespace {
 
 using Batching = ProcessTest;
 
-constexpr std::size_t block_size = 2 * KiB;
+constexpr std::size_t block_size = 8 * KiB + 8;  // Too long to be served.
 
 // Private memory that this process reaches through an endpoint to itself.
 struct BlockPool {

@@ -130,6 +130,58 @@ TEST_F(Served, FullRingQueuesRequestsAndASleeperWakesWhenTheyEnd)
     });
 }
 
+// Adds one when it gets its turn, and then runs what a completion callback might.
+struct QueuedAdd : uct_pending_req_t {
+    explicit QueuedAdd(const UctRemote& target) : uct_pending_req_t{resume, {}}, remote(target) {}
+
+    static ucs_status_t resume(uct_pending_req_t* base)
+    {
+        auto& self = *static_cast<QueuedAdd*>(base);
+        const ucs_status_t status = post_one(self.remote);
+        if (status == UCS_OK) {
+            self.has_gone = true;
+            self.afterwards();
+        }
+        return status;
+    }
+
+    const UctRemote& remote;
+    std::function<void()> afterwards = [] {};
+    bool has_gone = false;
+};
+
+TEST_F(Served, QueuedRequestsHoldUpFlushesAndCallbacksButNotForUnreadMessages)
+{
+    with_stopped_owner([](const Stage& stage) {
+        Blob local(8);
+        while (send_message(stage.counter.ep, all_of(local), Layout::short_) == UCS_OK) {
+        }
+        std::uint64_t posted = 0;
+        while (post_one(stage.counter) == UCS_OK) {
+            ++posted;
+        }
+        QueuedAdd first(stage.counter);
+        QueuedAdd second(stage.counter);
+        first.afterwards = [&] {
+            EXPECT_EQ(post_one(stage.counter), UCS_ERR_NO_RESOURCE);
+            EXPECT_EQ(uct_ep_flush(stage.counter.ep, 0, nullptr), UCS_ERR_NO_RESOURCE);
+        };
+        must(uct_ep_pending_add(stage.counter.ep, &first, 0));
+        must(uct_ep_pending_add(stage.counter.ep, &second, 0));
+
+        ::kill(stage.owner, SIGCONT);
+        for (int look = 0; look < 50; ++look) {
+            std::this_thread::sleep_for(1ms);
+            ASSERT_EQ(uct_iface_flush(stage.session.iface, 0, nullptr), UCS_INPROGRESS);
+        }
+        stage.session.progress_until(
+            [&] { return uct_iface_flush(stage.session.iface, 0, nullptr) == UCS_OK; });
+        EXPECT_TRUE(first.has_gone && second.has_gone);
+        must(stage.counter.get(all_of(local)));
+        EXPECT_EQ(word_in(all_of(local)), posted + 2);
+    });
+}
+
 TEST_F(Served, CancelledOrDestroyedOperationsEndOnceAndLeaveTheirBuffersAlone)
 {
     for (const bool destroys : {false, true}) {

@@ -3,6 +3,7 @@
 #include "support/fixture.h"
 #include "support/logs.h"
 #include "support/ucp_session.h"
+#include "uct/abi.h"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -99,7 +100,7 @@ TEST_F(Ucp, PutAndGetOnHeapMemoryTakeTheKernelPathUnlessSmall)
                  get_and_put(wire);
                  const CounterValues values = counters();
                  EXPECT_EQ(values.at("kernel_bytes") + values.at("served_bytes"), 2 * all_sizes);
-                 EXPECT_LT(values.at("served_bytes"), 4 * KiB);
+                 EXPECT_GE(values.at("kernel_bytes"), 2 * sizes.back());
              });
 }
 
@@ -112,6 +113,46 @@ TEST_F(Ucp, TagMessagesGoEagerlyAndByRendezvous)
                  EXPECT_GE(values.at("kernel_bytes"), sizes.back());
                  EXPECT_GE(values.at("kernel_bytes") + values.at("am_received_bytes"), all_sizes);
              });
+}
+
+TEST_F(Ucp, WithEveryTransportAllowedZipcStillCarriesEverything)
+{
+    const auto allow_all = [] { ::unsetenv("UCX_TLS"); };
+    for (const bool allocate : {false, true}) {
+        run_pair([&](const Wire& wire) { allow_all(), own_window(wire, allocate); },
+                 [&](const Wire& wire) {
+                     allow_all(), get_and_put(wire);
+                     EXPECT_EQ(counters().at("put_bytes"), all_sizes);
+                     EXPECT_EQ(counters().at("get_bytes"), all_sizes);
+                 });
+    }
+    run_pair([&](const Wire& wire) { allow_all(), trade_tags(wire, true); },
+             [&](const Wire& wire) {
+                 allow_all(), trade_tags(wire, false);
+                 EXPECT_GE(counters().at("get_bytes") + counters().at("am_received_bytes"),
+                           all_sizes);
+             });
+}
+
+TEST_F(Ucp, RendezvousStartsWhereItWins)
+{
+    // Older releases work the threshold out without asking for our estimates.
+    constexpr std::size_t eager = ZIPC_SINCE(16) ? 32 * KiB : 8 * KiB;
+    for (const auto& [size, is_eager] : {std::pair(eager, true), {256 * KiB, false}}) {
+        const auto trade = [this, size = size, is_eager = is_eager](const Wire& wire, bool sends) {
+            {
+                const UcpSession session;
+                ucp_ep_h ep = session.pair_up(wire);
+                Blob message = pattern(size, sends ? 1 : 2);
+                sends ? session.send(ep, all_of(message)) : session.receive(all_of(message));
+                EXPECT_TRUE(holds(all_of(message), 1));
+                session.meet(wire);
+            }
+            EXPECT_EQ(counters().at("get_bytes"), sends || is_eager ? 0 : size);
+        };
+        run_pair([&](const Wire& wire) { trade(wire, true); },
+                 [&](const Wire& wire) { trade(wire, false); });
+    }
 }
 
 TEST_F(Ucp, WithTracingForbiddenPrivateMemoryIsServedAndOneLineSaysSo)
