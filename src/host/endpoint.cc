@@ -122,10 +122,23 @@ ucs_status_t Endpoint::get_slowly(uct::Unpacker unpack, std::size_t length, Targ
     return transfer([&] { return transfers_.get_unpacked(unpack, length, target, done); });
 }
 
+// From 1.16, UCP aborts the process if the call of an atomic fails. So the failure goes to its
+// completion or, if there is none, to the next flush.
 ucs_status_t Endpoint::apply_slowly(const Atomic& atomic, Target target, std::byte* result,
                                     uct_completion_t* done)
 {
-    return transfer([&] { return transfers_.apply(atomic, target, result, done); });
+    return transfer([&] {
+        const ucs_status_t status = transfers_.apply(atomic, target, result, done);
+        if (likely(!UCS_STATUS_IS_ERR(status) || status == UCS_ERR_NO_RESOURCE)) {
+            return status;
+        }
+        if (result == nullptr) {
+            transfers_.ledger().fail(Ledger::Ticket::posted, status);
+            return UCS_OK;
+        }
+        transfers_.fail_later(done, status);
+        return UCS_INPROGRESS;
+    });
 }
 
 ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector payload)
