@@ -82,11 +82,10 @@ Result<Mapping> Mapping::of_private_memory(std::size_t size)
     return map(size, Access::read_write, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 }
 
-Result<Mapping> Mapping::of_unsealed_file(const Descriptor& file, std::size_t offset,
-                                          std::size_t size)
+Result<Mapping> Mapping::of_unsealed_file(int file, std::size_t offset, std::size_t size)
 {
-    auto* start = ::mmap(nullptr, size, static_cast<int>(Access::read_write), MAP_SHARED,
-                         file.get(), static_cast<off_t>(offset));
+    auto* start = ::mmap(nullptr, size, static_cast<int>(Access::read_write), MAP_SHARED, file,
+                         static_cast<off_t>(offset));
     if (start == MAP_FAILED) {
         return system_failure("map a peer's shared file");
     }

@@ -33,8 +33,7 @@ public:
     static Result<Mapping> of_private_memory(std::size_t size);
 
     // Memory that some application shares. Nothing seals its size, so touching it may raise SIGBUS.
-    static Result<Mapping> of_unsealed_file(const Descriptor& file, std::size_t offset,
-                                            std::size_t size);
+    static Result<Mapping> of_unsealed_file(int file, std::size_t offset, std::size_t size);
     static Result<Mapping> of_segment(int system_v_id);
 
     Mapping() = default;

@@ -1,9 +1,13 @@
 #include "host/shared_region.h"
 
+#include "base/thread.h"
+
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sched.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
@@ -145,6 +149,42 @@ Result<MappedRegion> map_segment(const SharedPlace& place, std::size_t length)
     return MappedRegion{std::move(*mapping), place.offset};
 }
 
+// Gives the calling thread a table of descriptors of its own: an empty one from Linux 5.9, and a
+// copy before that.
+void leave_shared_descriptors() noexcept
+{
+#ifdef SYS_close_range
+    constexpr unsigned unshare_first = 2;  // CLOSE_RANGE_UNSHARE
+    if (::syscall(SYS_close_range, 0, UINT_MAX, unshare_first) == 0) {
+        return;
+    }
+#endif
+    ::unshare(CLONE_FILES);
+}
+
+// Closing a file drops every lock that was taken on it through the same table of descriptors. So
+// that the application keeps its own, a thread with another table opens it.
+Result<Mapping> map_sparing_locks(const Descriptor& path, std::size_t offset, std::size_t size)
+{
+    const std::string name = "/proc/self/fd/" + std::to_string(path.get());
+    Result<Mapping> mapping = quiet_failure(UCS_ERR_NO_MEMORY);
+    auto opener = start_thread("zipc-opener", [&] {
+        leave_shared_descriptors();
+        const int file = ::open(name.c_str(), O_RDWR | O_CLOEXEC);  // No Descriptor: not shared.
+        if (file < 0) {
+            mapping = system_failure("open a peer's shared file");
+            return;
+        }
+        mapping = Mapping::of_unsealed_file(file, offset, size);
+        ::close(file);
+    });
+    if (!opener) {
+        return opener.error();
+    }
+    opener->join();
+    return mapping;
+}
+
 }  // namespace
 
 Result<SharedRegion> find_shared_region(Range range)
@@ -187,14 +227,8 @@ Result<MappedRegion> map_shared_region(const SharedPlace& place, const Descripto
         length > SIZE_MAX / 2) {
         return failure(UCS_ERR_INVALID_PARAM, "a peer sent a file that is not shared memory");
     }
-    const std::string name = "/proc/self/fd/" + std::to_string(file->get());
-    const Descriptor writable(::open(name.c_str(), O_RDWR | O_CLOEXEC));
-    if (!writable.valid()) {
-        return system_failure("open a peer's shared file");
-    }
     const std::size_t start = place.offset % unit;
-    auto mapping =
-        Mapping::of_unsealed_file(writable, place.offset - start, round_up(start + length, unit));
+    auto mapping = map_sparing_locks(*file, place.offset - start, round_up(start + length, unit));
     if (!mapping) {
         return mapping.error();
     }
