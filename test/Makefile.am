@@ -22,7 +22,10 @@ check_LIBRARIES += libfixture.a
 libfixture_a_SOURCES = \
 	test/support/fixture.cc test/support/fixture.h \
 	test/support/logs.cc test/support/logs.h \
-	test/support/shell.cc test/support/shell.h
+	test/support/party.cc test/support/party.h \
+	test/support/restrictions.cc test/support/restrictions.h \
+	test/support/shell.cc test/support/shell.h \
+	test/support/user_memory.cc test/support/user_memory.h
 TEST_LIBS = libfixture.a libsessions.a $(CORE_LIBS) $(UCP_LIBS) -lgtest
 
 check_PROGRAMS = unit-tests transport-tests
@@ -40,15 +43,19 @@ unit_tests_LDFLAGS = $(UCX_LDFLAGS)
 
 transport_tests_SOURCES = \
 	test/transport/abi_test.cc \
+	test/transport/atomics_test.cc \
 	test/transport/bad_input_test.cc \
 	test/transport/batching_test.cc \
 	test/transport/cache_test.cc \
+	test/transport/field_faults_test.cc \
 	test/transport/message_test.cc \
+	test/transport/model_test.cc \
 	test/transport/process_test.cc \
 	test/transport/rma_test.cc \
 	test/transport/served_test.cc \
 	test/transport/tools_test.cc \
-	test/transport/ucp_test.cc
+	test/transport/ucp_test.cc \
+	test/transport/user_mapping_test.cc
 transport_tests_LDADD = $(TEST_LIBS)
 transport_tests_LDFLAGS = $(UCX_LDFLAGS)
 

@@ -10,11 +10,12 @@ const ucp_request_param_t plain{};
 
 }  // namespace
 
-UcpSession::UcpSession(ucs_thread_mode_t threads, std::uint64_t more_features)
+UcpSession::UcpSession(ucs_thread_mode_t threads, std::uint64_t more_features,
+                       std::uint64_t features)
 {
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
-    params.features = UCP_FEATURE_TAG | UCP_FEATURE_RMA | more_features;
+    params.features = features | more_features;
     must(ucp_init(&params, nullptr, &context));
     ucp_worker_params_t worker_params{};
     worker_params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;

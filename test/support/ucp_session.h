@@ -10,7 +10,8 @@ namespace zipc::test {
 class UcpSession {
 public:
     explicit UcpSession(ucs_thread_mode_t threads = UCS_THREAD_MODE_SINGLE,
-                        std::uint64_t more_features = 0);
+                        std::uint64_t more_features = 0,
+                        std::uint64_t features = UCP_FEATURE_TAG | UCP_FEATURE_RMA);
     UcpSession(const UcpSession&) = delete;
     UcpSession& operator=(const UcpSession&) = delete;
     ~UcpSession();
@@ -66,6 +67,7 @@ public:
     [[nodiscard]] ucs_status_t put(Bytes local, std::size_t offset = 0) const;
     [[nodiscard]] ucs_status_t get(Bytes local, std::size_t offset = 0) const;
     [[nodiscard]] ucs_status_t pointer(std::byte** local) const;
+    [[nodiscard]] ucp_rkey_h key() const { return key_; }
 
 private:
     const UcpSession& session_;

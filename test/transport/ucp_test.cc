@@ -2,13 +2,9 @@
 
 #include "support/fixture.h"
 #include "support/logs.h"
+#include "support/restrictions.h"
 #include "support/ucp_session.h"
 #include "uct/abi.h"
-
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #include <numeric>
 #include <thread>
@@ -19,21 +15,6 @@ namespace {
 constexpr std::array<std::size_t, 12> sizes{1,        8,        112,    113,     KiB + 1, 8 * KiB,
                                             16 * KiB, 65 * KiB, 300001, MiB - 1, MiB,     13 * MiB};
 const std::size_t all_sizes = std::accumulate(sizes.begin(), sizes.end(), std::size_t{0});
-
-// As a container's seccomp profile or Yama would.
-void forbid_the_kernel_path()
-{
-    std::array<sock_filter, 5> steps{{
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-    }};
-    const sock_fprog filter{steps.size(), steps.data()};
-    ASSERT_EQ(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-    ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
-}
 
 class Ucp : public ProcessTest {
 protected:
