@@ -112,6 +112,7 @@ TEST_F(Served, FullRingQueuesRequestsAndASleeperWakesWhenTheyEnd)
         fetch.func = [](uct_pending_req_t* base) {
             auto& self = *static_cast<Fetch*>(base);
             const ucs_status_t status = fetch_and_add_one(*self.remote, self.old, self.ending);
+            self.ending.runs += status == UCS_OK ? 1 : 0;  // The answer came within the call.
             return status == UCS_INPROGRESS ? UCS_OK : status;
         };
         must(uct_ep_pending_add(stage.counter.ep, &fetch, 0));
