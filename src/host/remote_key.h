@@ -16,7 +16,10 @@ public:
     }
 
     // For an operation that outlasts its call. The copy pins nothing.
-    RemoteKey(const RemoteKey& other) noexcept : runtime_(other.runtime_), window_(other.window_) {}
+    RemoteKey(const RemoteKey& other) noexcept
+        : ForkStamp(other), runtime_(other.runtime_), window_(other.window_)
+    {
+    }
     RemoteKey& operator=(const RemoteKey&) = delete;
     ~RemoteKey() = default;
 
