@@ -9,6 +9,7 @@ CLEANFILES = stage.stamp benchmark.json
 include src/Makefile.am
 include test/Makefile.am
 include test/clients/Makefile.am
+include test/models/Makefile.am
 include contrib/Makefile.am
 
 # Tests and benchmarks run on an installation inside the build tree, as users would.
