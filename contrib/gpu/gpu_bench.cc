@@ -7,6 +7,7 @@
 #include "support/pattern.h"
 
 #include <array>
+#include <cmath>
 #include <cstdio>
 #include <fstream>
 #include <iterator>
@@ -232,7 +233,7 @@ std::vector<double> run_once(const Contender& contender)
         wires[0].signal();
     };
     if (const std::string faults = job.run(); !faults.empty()) {
-        throw std::runtime_error(contender.title + (": " + faults));
+        throw std::runtime_error(faults);
     }
     if (contender.carrier == Carrier::zipc_cuda) {
         std::size_t bytes = 0;
@@ -256,7 +257,7 @@ double median_over(const Rounds& rounds, std::size_t figure)
     for (const auto& round : rounds) {
         values.push_back(round.at(figure));
     }
-    return median(values);
+    return values.empty() ? NAN : median(values);
 }
 
 void print_table(const std::vector<Rounds>& results)
@@ -275,7 +276,9 @@ void print_table(const std::vector<Rounds>& results)
         std::printf("\n%-20s", workload.title().c_str());
         for (const Rounds& rounds : results) {
             std::array<char, 64> cell{"right"};
-            if (!on_fake_driver()) {
+            if (rounds.empty()) {
+                cell = {"failed"};
+            } else if (!on_fake_driver()) {
                 const double in_all = median_over(rounds, figure + 1);
                 std::snprintf(cell.data(), cell.size(), "%.3g (%.3g) %.2fx", in_all,
                               median_over(rounds, figure),
@@ -288,20 +291,35 @@ void print_table(const std::vector<Rounds>& results)
     std::printf("\n");
 }
 
+// A contender that fails is dropped, so that the others' figures are not lost with it.
+std::vector<Rounds> run_rounds(std::size_t rounds)
+{
+    std::vector<Rounds> results(contenders.size());
+    for (std::size_t round = 0; round < rounds; ++round) {
+        std::printf("round %zu of %zu\n", round + 1, rounds);
+        for (std::size_t row = 0; row < contenders.size(); ++row) {
+            try {
+                if (results[row].size() == round) {
+                    results[row].push_back(run_once(contenders[row]));
+                }
+            } catch (const std::runtime_error& error) {
+                std::fprintf(stderr, "gpu-bench: %s: %s\n", contenders[row].title, error.what());
+                results[row].clear();
+            }
+        }
+    }
+    return results;
+}
+
 }  // namespace
 
 int main(int count, char** words)
 {
     try {
         const std::size_t rounds = count > 1 ? std::stoul(words[1]) : on_fake_driver() ? 1 : 3;
-        std::vector<Rounds> results(contenders.size());
-        for (std::size_t round = 1; round <= std::max<std::size_t>(rounds, 1); ++round) {
-            std::printf("round %zu of %zu\n", round, rounds);
-            for (std::size_t row = 0; row < contenders.size(); ++row) {
-                results[row].push_back(run_once(contenders[row]));
-            }
-        }
+        const std::vector<Rounds> results = run_rounds(std::max<std::size_t>(rounds, 1));
         print_table(results);
+        return std::count(results.begin(), results.end(), Rounds{}) == 0 ? 0 : 1;
     } catch (const std::exception& error) {
         std::fprintf(stderr, "gpu-bench: %s\n", error.what());
         return 1;
