@@ -10,6 +10,8 @@ libzipc_core_la_SOURCES = \
 	src/base/fork.cc \
 	src/base/fork.h \
 	src/base/ids.h \
+	src/base/limits.cc \
+	src/base/limits.h \
 	src/base/log.cc \
 	src/base/log.h \
 	src/base/mapping.cc \
@@ -68,6 +70,7 @@ libzipc_core_la_SOURCES = \
 	src/uct/backlog.h \
 	src/uct/common_config.cc \
 	src/uct/common_config.h \
+	src/uct/departures.h \
 	src/uct/domain_thunks.h \
 	src/uct/endpoint_thunks.h \
 	src/uct/iface_thunks.h \

@@ -13,6 +13,8 @@ namespace zipc {
 // once or after a delay. Each setting replaces the one before.
 class Alarm {
 public:
+    static constexpr std::chrono::nanoseconds never{0};
+
     static Result<Alarm> make()
     {
         Descriptor timer(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
@@ -26,7 +28,7 @@ public:
 
     [[nodiscard]] const Descriptor& file() const noexcept { return timer_; }
 
-    void silence() const noexcept { sound_after({}); }
+    void silence() const noexcept { sound_after(never); }
     void sound() const noexcept { sound_after(std::chrono::nanoseconds(1)); }
 
     // The delay is under a second.

@@ -2,18 +2,24 @@
 
 #include "base/fork.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <utility>
 
 namespace zipc {
 
-// Owns a file descriptor. A forked child does not keep it.
+// Owns a file descriptor. A forked child does not keep it. It is never a standard stream, or the
+// output of an application that has closed one would land in shared memory.
 class Descriptor {
 public:
     Descriptor() = default;
     explicit Descriptor(int number) noexcept : number_(number)
     {
+        if (valid() && number <= STDERR_FILENO) {
+            number_ = ::fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+            ::close(number);
+        }
         if (valid()) {
             close_in_children(number_);
         }

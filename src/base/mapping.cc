@@ -1,7 +1,8 @@
 #include "base/mapping.h"
 
+#include "base/limits.h"
+
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
 
@@ -12,23 +13,15 @@ std::size_t page_size() noexcept
     return static_cast<std::size_t>(::getpagesize());
 }
 
-std::size_t max_shared_file_size() noexcept
-{
-    rlimit limit{};
-    ::getrlimit(RLIMIT_FSIZE, &limit);
-    return limit.rlim_cur;
-}
-
 Result<Descriptor> make_shared_file(const char* label, std::size_t size)
 {
-    if (size > max_shared_file_size()) {
-        return failure(UCS_ERR_EXCEEDS_LIMIT,
-                       "%zu bytes of shared memory exceed the file size limit; "
-                       "raise it with 'ulimit -f'",
-                       size);
+    if (const Outcome fits = check_file_size(size, "shared memory"); !fits) {
+        return fits.error();
     }
     Descriptor file(::memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (!file.valid() || ::ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
+        (has_strict_accounting() &&
+         TEMP_FAILURE_RETRY(::fallocate(file.get(), 0, 0, static_cast<off_t>(size))) != 0) ||
         ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
         return system_failure("create shared memory");
     }
@@ -80,6 +73,20 @@ Result<Mapping> Mapping::of_file(const Descriptor& file, std::size_t size, Acces
 Result<Mapping> Mapping::of_private_memory(std::size_t size)
 {
     return map(size, Access::read_write, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+}
+
+Result<Mapping> Mapping::of_page_near(Address wish)
+{
+    auto* start = ::mmap(reinterpret_cast<std::byte*>(raw(wish)), page_size(),
+                         static_cast<int>(Access::read_write), MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) {
+        return system_failure("map memory");
+    }
+    Mapping page({static_cast<std::byte*>(start), page_size()});
+    if (::madvise(start, page.size(), MADV_DONTFORK) != 0) {
+        return system_failure("keep memory from children");
+    }
+    return page;
 }
 
 Result<Mapping> Mapping::of_unsealed_file(int file, std::size_t offset, std::size_t size)

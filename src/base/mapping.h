@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/descriptor.h"
+#include "base/ids.h"
 #include "base/result.h"
 
 #include <sys/mman.h>
@@ -9,9 +10,6 @@
 namespace zipc {
 
 std::size_t page_size() noexcept;
-
-// The largest shared file that this process may make: past RLIMIT_FSIZE the kernel sends SIGXFSZ.
-std::size_t max_shared_file_size() noexcept;
 
 // A zero-filled memfd with its size sealed, so that no peer can shrink it under a mapping. It has
 // no name in any directory, so it ends with its last user, however that one ends.
@@ -31,6 +29,9 @@ public:
     static Result<Mapping> of_file(const Descriptor& file, std::size_t size, Access access,
                                    OnFork on_fork = OnFork::drop);
     static Result<Mapping> of_private_memory(std::size_t size);
+
+    // A private page that no child inherits, at that address if it is free.
+    static Result<Mapping> of_page_near(Address wish);
 
     // Memory that some application shares. Nothing seals its size, so touching it may raise SIGBUS.
     static Result<Mapping> of_unsealed_file(int file, std::size_t offset, std::size_t size);

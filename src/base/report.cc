@@ -2,6 +2,7 @@
 
 #include "base/counters.h"
 #include "base/descriptor.h"
+#include "base/limits.h"
 #include "base/log.h"
 
 #include <fcntl.h>
@@ -24,6 +25,10 @@ struct DueAtExit {
 void write_counters(const std::string& path)
 {
     const std::string json = counters_as_json();
+    if (const Outcome fits = check_file_size(json.size(), "counters"); !fits) {
+        report(fits.error());
+        return;
+    }
     // Without O_NONBLOCK, a FIFO that nobody reads would hang the exit.
     const Descriptor file(
         ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666));

@@ -21,10 +21,10 @@ Error system_failure(const char* action, int code)
 {
     ucs_status_t status = UCS_ERR_IO_ERROR;
     const char* remedy = "";
-    if (code == EMFILE) {
+    if (code == EMFILE || code == ETOOMANYREFS) {
         status = UCS_ERR_EXCEEDS_LIMIT;
         remedy = "; raise the limit with 'ulimit -n'";
-    } else if (code == ENOMEM) {
+    } else if (code == ENOMEM || code == ENOBUFS) {
         status = UCS_ERR_NO_MEMORY;
         remedy = "; check the job's memory limit, 'ulimit -v' and vm.max_map_count";
     }

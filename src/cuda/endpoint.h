@@ -37,6 +37,10 @@ public:
     ucs_status_t flush(uct::FlushKind kind, uct_completion_t* done);
     ucs_status_t fence();
     void check_peer() noexcept;
+    [[nodiscard]] bool has_untold_loss() const noexcept
+    {
+        return transfers_.failure() == UCS_OK && !owner_->is_alive();
+    }
 
     ucs_status_t queue(uct_pending_req_t& request) noexcept
     {

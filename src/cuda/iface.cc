@@ -17,6 +17,7 @@ Iface::Iface(std::shared_ptr<Runtime> runtime, Alarm alarm)
     : IfaceBase(*runtime->node),
       runtime_(std::move(runtime)),
       alarm_(std::make_shared<const Alarm>(std::move(alarm))),
+      departures_(node(), *alarm_),
       streams_(*runtime_)
 {
 }
@@ -43,13 +44,16 @@ uct::Estimate Iface::estimate(abi::Operation /*operation*/) noexcept
 
 unsigned Iface::progress()
 {
+    if (departures_.are_due()) {
+        departures_.review<Endpoint>(endpoints());
+    }
     return waiting_.empty() ? 0 : waiting_.resume_all();
 }
 
 bool Iface::arm()
 {
-    alarm_->silence();
-    bool may_sleep = true;
+    alarm_->sound_after(departures_.longest_nap().value_or(Alarm::never));
+    bool may_sleep = !departures_.has_news();
     for (Endpoint* endpoint : waiting_) {
         may_sleep &= endpoint->arm(alarm_);
     }

@@ -2,6 +2,7 @@
 
 #include "cuda/domain.h"
 #include "cuda/transfer_queue.h"
+#include "uct/departures.h"
 #include "uct/waiting_list.h"
 
 namespace zipc::cuda {
@@ -45,6 +46,7 @@ private:
 
     const std::shared_ptr<Runtime> runtime_;
     const std::shared_ptr<const Alarm> alarm_;
+    uct::Departures departures_;
     Streams streams_;
     std::uint32_t endpoints_made_ = 0;
     uct::WaitingList<Endpoint> waiting_;

@@ -48,15 +48,16 @@ bool Carrier::through_mapping(const Piece& piece) const noexcept
 
 int Carrier::through_kernel(Part part) noexcept
 {
-    if (!other_.memory()) {
+    const ProcessMemory* memory = other_.memory();
+    if (memory == nullptr) {
         return EFAULT;
     }
-    if (!other_.is_alive()) {
-        return ESRCH;  // Its pid may be given to another process.
-    }
-    ProcessMemory::Gather gather(*other_.memory(), direction_);
+    ProcessMemory::Gather gather(*memory, direction_);
     pieces_.for_each_in(part, [&](const Piece& piece) { gather.add(piece); });
     const int code = gather.finish();
+    if (code != 0 && code != EFAULT) {
+        other_.note_shut_out(code);
+    }
     kernel_calls_.fetch_add(gather.calls(), std::memory_order_relaxed);
     kernel_bytes_.fetch_add(part.length, std::memory_order_relaxed);
     return code;

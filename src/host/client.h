@@ -31,11 +31,12 @@ public:
         return layout().board.seat.load(std::memory_order_relaxed) == Board::Seat::offered;
     }
 
-    // Whether nothing more will come.
-    [[nodiscard]] bool is_spent() const noexcept
+    // Whether nothing more will be posted.
+    [[nodiscard]] bool has_left() const noexcept
     {
-        return (layout().initiator_closed || presence_.expired()) && !has_request();
+        return layout().initiator_closed || presence_.expired();
     }
+    [[nodiscard]] bool is_spent() const noexcept { return has_left() && !has_request(); }
 
     // Serves up to `limit` requests and gives their number; none if another thread is at it.
     unsigned serve(OwnWindows& windows, unsigned limit);

@@ -46,14 +46,16 @@ void CopyGroup::submit()
         return;
     }
     for (const auto deadline = Clock::now() + wait_for_the_owner;
-         !empty() && Clock::now() < deadline;) {
+         team_.is_out() && Clock::now() < deadline;) {
         try_to_finish();
     }
 }
 
 void CopyGroup::try_to_finish()
 {
-    if (team_.is_out() && team_.try_to_dismiss()) {
+    if (next_leftover_) {
+        redo_one_by_one();
+    } else if (team_.is_out() && team_.try_to_dismiss()) {
         finish(carried_.fault == 0 && !team_.is_spoiled());
     }
 }
@@ -62,31 +64,53 @@ void CopyGroup::finish(bool is_whole)
 {
     if (is_whole) {
         mover_.count(direction_, length_, carried_);
+        clear();
     } else {
+        next_leftover_ = 0;
         redo_one_by_one();
     }
-    pieces_.clear();
-    tickets_.clear();
-    rule_.clear();
-    length_ = 0;
-    key_.reset();
 }
 
-// Copying twice does no harm, and shows which operations are at fault.
+// Copying twice does no harm, and shows which operations are at fault. What no path of our own
+// reaches, the owner serves.
 void CopyGroup::redo_one_by_one()
 {
     const Key& key = key_->window().key();
     const ucs_status_t of_window =
         mover_.check(key.owner, {key.range.base, &*key_}, key.range.length);
-    for (std::size_t index = 0; index < pieces_.size(); ++index) {
-        const Piece& piece = pieces_[index];
-        if (of_window != UCS_OK || ledger_.has_failed(tickets_[index])) {
-            ledger_.fail(tickets_[index], of_window);
-            continue;
+    for (std::size_t& index = *next_leftover_; index < pieces_.size(); ++index) {
+        const Ledger::Ticket ticket = tickets_[index];
+        Stretch rest{pieces_[index].here, {pieces_[index].there, &*key_}};
+        if (of_window != UCS_OK || ledger_.has_failed(ticket)) {
+            ledger_.fail(ticket, of_window);
+        } else if (const auto status = mover_.move(direction_, rest.local, rest.target)) {
+            ledger_.fail(ticket, *status);
+        } else if (requests_.move_what_fits(ticket, direction_, rest); rest.local.size != 0) {
+            pieces_[index] = {rest.local, rest.target.address};
+            return;
         }
-        const auto status = mover_.move(direction_, piece.here, {piece.there, &*key_});
-        ledger_.fail(tickets_[index], status.value_or(UCS_ERR_UNREACHABLE));
     }
+    clear();
+}
+
+void CopyGroup::abandon_leftovers() noexcept
+{
+    if (next_leftover_) {
+        for (std::size_t index = *next_leftover_; index < tickets_.size(); ++index) {
+            ledger_.fail(tickets_[index], UCS_ERR_CANCELED);
+        }
+        clear();
+    }
+}
+
+void CopyGroup::clear() noexcept
+{
+    pieces_.clear();
+    tickets_.clear();
+    rule_.clear();
+    length_ = 0;
+    next_leftover_.reset();
+    key_.reset();
 }
 
 }  // namespace zipc::host

@@ -2,22 +2,28 @@
 
 #include "host/ledger.h"
 #include "host/mover.h"
+#include "host/request_queue.h"
 #include "host/team.h"
 
 namespace zipc::host {
 
 // Pieces that are copied together: by one system call, or by several cores. They go one way, and
-// to one window. It is open from its first piece until submit(), and then out until it is finished.
+// to one window. It is open from its first piece until submit(), and then busy until it is
+// finished.
 class CopyGroup {
 public:
-    CopyGroup(const Line& line, Mover& mover, Ledger& ledger) noexcept
-        : mover_(mover), ledger_(ledger), team_(line, mover.runtime(), mover.counters())
+    CopyGroup(const Line& line, Mover& mover, Ledger& ledger, RequestQueue& requests) noexcept
+        : mover_(mover),
+          ledger_(ledger),
+          requests_(requests),
+          team_(line, mover.runtime(), mover.counters())
     {
     }
 
     [[nodiscard]] const Team& team() const noexcept { return team_; }
     [[nodiscard]] bool empty() const noexcept { return pieces_.empty(); }
-    [[nodiscard]] bool is_open() const noexcept { return !empty() && !team_.is_out(); }
+    [[nodiscard]] bool is_open() const noexcept { return !empty() && !is_busy(); }
+    [[nodiscard]] bool is_busy() const noexcept { return team_.is_out() || next_leftover_; }
 
     // Whether the piece may join an open group.
     [[nodiscard]] bool accepts(Direction direction, Bytes local, Target target) const noexcept
@@ -30,11 +36,13 @@ public:
     // The group is empty, or accepts the piece. A full one is submitted.
     void add(Ledger::Ticket ticket, Direction direction, Bytes local, Target target);
 
-    // Copies an open group. It is empty afterwards, unless the owner is slow with its last part.
+    // Copies an open group. It is empty afterwards, unless the owner is slow with its last part,
+    // or has to serve more than its ring holds.
     void submit();
 
-    // For a group that is out.
+    // For a group that is busy.
     void try_to_finish();
+    void abandon_leftovers() noexcept;
 
     static Range written_by(Direction direction, Bytes local, Target target) noexcept
     {
@@ -44,15 +52,18 @@ public:
 private:
     void finish(bool is_whole);
     void redo_one_by_one();
+    void clear() noexcept;
 
     Mover& mover_;
     Ledger& ledger_;
+    RequestQueue& requests_;
     Team team_;
     Direction direction_ = Direction::put;
     std::optional<RemoteKey> key_;  // The caller may release its own.
     std::vector<Piece> pieces_;
     std::vector<Ledger::Ticket> tickets_;
     std::size_t length_ = 0;
+    std::optional<std::size_t> next_leftover_;  // Once the copy as a whole has failed.
     BatchRule rule_;
     Mover::Carried carried_{};
 };

@@ -32,6 +32,7 @@ Outcome Desk::open()
     Server& server = node_.server();
     services_.push_back(std::move(*rounds));
     services_.push_back(server.on_departure([this] { review_all(); }));
+    services_.push_back(server.on_busy_spell([this] { review_all(); }));
     services_.push_back(server.serve<LineRequest>(
         [this](const LineRequest& request, Server::Call& call) { return admit(request, call); }));
     services_.push_back(server.serve<Summons>([this](const Summons& summons, Server::Call&) {
@@ -177,10 +178,12 @@ void Desk::review_all()
     const auto clients = clients_;
     lock.unlock();
     for (const auto& [place, client] : clients) {
-        if (client->is_spent()) {
-            forget(place);
-        } else if (client->has_request()) {
+        // One look at the requests, for progress may serve them between two.
+        const bool has_left = client->has_left();
+        if (client->has_request()) {
             watch(place, client);
+        } else if (has_left) {
+            forget(place);
         }
     }
 }

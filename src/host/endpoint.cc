@@ -25,7 +25,7 @@ Result<std::unique_ptr<Endpoint>> Endpoint::connect(Iface& iface, const IfaceAdd
 Endpoint::~Endpoint()
 {
     guarded([this] {
-        for (transfers_.cancel(); transfers_.owner_holds_a_part(); transfers_.advance()) {
+        while (transfers_.cancel(), transfers_.owner_holds_a_part()) {
             std::this_thread::sleep_for(std::chrono::microseconds(50));
         }
         while (transfers_.has_finished()) {
@@ -287,7 +287,7 @@ bool Endpoint::may_sleep()
 
 void Endpoint::check_peer() noexcept
 {
-    if (!failed_ && receiver_is_gone()) {
+    if (has_untold_loss()) {
         failure_due_ = true;
         backlog_.ask_for_progress();
     }
@@ -334,8 +334,9 @@ unsigned Endpoint::resume()
     if (failure_due_ && transfers_.ledger().empty()) {
         failure_due_ = false;
         failed_ = true;
-        call_error_handler(outbox_.writer().is_drained() ? UCS_ERR_CONNECTION_RESET
-                                                         : report_lost_messages());
+        const bool is_uneventful =
+            outbox_.writer().is_drained() || (outbox_.receiver_closed() && backlog_.empty());
+        call_error_handler(is_uneventful ? UCS_ERR_CONNECTION_RESET : report_lost_messages());
         return *completions + 1;
     }
     const std::optional<unsigned> turns = backlog_.run([this] { return may_try_queue(); });

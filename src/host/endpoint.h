@@ -121,6 +121,10 @@ public:
 
     // Has progress run the error handler if the receiver has gone.
     void check_peer() noexcept;
+    [[nodiscard]] bool has_untold_loss() const noexcept
+    {
+        return !failed_ && !failure_due_ && receiver_is_gone();
+    }
 
     // Runs completions, then queued requests while there is room, or reports that there never will
     // be.
@@ -226,7 +230,7 @@ private:
     Outbox outbox_;
     uct::Backlog<Endpoint> backlog_;
     Transfers transfers_;
-    std::vector<Transfers::Stretch> stretches_;  // Of the operation being posted.
+    std::vector<Stretch> stretches_;  // Of the operation being posted.
 };
 
 }  // namespace zipc::host

@@ -1,19 +1,14 @@
 #include "host/exports.h"
 
+#include "base/limits.h"
 #include "base/log.h"
-
-#include <sys/resource.h>
 
 namespace zipc::host {
 namespace {
 
-// The kernel hands out the lowest free number, so a high one shows that few are left.
-bool leaves_descriptors_for_the_application(const Descriptor& newest)
-{
-    rlimit limit{};
-    ::getrlimit(RLIMIT_NOFILE, &limit);
-    return static_cast<rlim_t>(newest.get()) < limit.rlim_cur / 2;
-}
+// Each takes one of the mappings that vm.max_map_count allows, 65,530 by default. Private ones
+// merge.
+constexpr std::size_t max_shared_allocations = 8192;
 
 }  // namespace
 
@@ -44,6 +39,10 @@ Result<std::unique_ptr<Window>> Exports::allocate(std::size_t length)
     }
     // UCP rounds the range that it reports and registers, so the window takes all of its pages.
     length = std::max(length, round_up(length, page_size()));
+    // The kernel grants a shared file of any size, but judges private memory by what it has.
+    if (const auto trial = Mapping::of_private_memory(length); !trial) {
+        return trial.error();
+    }
     auto shared = allocate_shared(length);
     if (shared) {
         return shared;
@@ -63,13 +62,17 @@ Result<std::unique_ptr<Window>> Exports::allocate(std::size_t length)
 
 Result<std::unique_ptr<Window>> Exports::allocate_shared(std::size_t length)
 {
+    if (const std::lock_guard lock(mutex_); shared_allocations_.size() >= max_shared_allocations) {
+        return failure(UCS_ERR_EXCEEDS_LIMIT,
+                       "%zu allocations are shared already; allocate fewer and larger blocks",
+                       max_shared_allocations);
+    }
     auto memory = SharedMemory::make("zipc-memory", length, OnFork::keep);
     if (!memory) {
         return memory.error();
     }
-    if (!leaves_descriptors_for_the_application(memory->file)) {
-        return failure(UCS_ERR_EXCEEDS_LIMIT,
-                       "half of the file descriptors are in use; raise the limit with 'ulimit -n'");
+    if (const Outcome spare = check_spare_descriptors(memory->file); !spare) {
+        return spare.error();
     }
     const Range range{address_of(memory->mapping.data()), length};
     auto window = std::make_unique<Window>(*this, range);

@@ -19,7 +19,9 @@ Result<std::unique_ptr<Iface>> Iface::open(Domain& domain)
 Iface::Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox, SharedMemory bell)
     : IfaceBase(*runtime->node),
       runtime_(std::move(runtime)),
+      farewell_([this] { node().announce_closing(); }),
       inbox_(std::move(inbox)),
+      departures_(node(), inbox_->alarm()),
       errands_(*runtime_, address().iface, std::move(bell)),
       bench_(*runtime_, errands_),
       listed_(runtime_->post_office.add(address().iface, *inbox_))
@@ -118,12 +120,32 @@ ucs_status_t Iface::flush(uct_completion_t* done)
     return status;
 }
 
-[[gnu::flatten]] unsigned Iface::progress()
+inline unsigned Iface::receive()
 {
-    const unsigned messages = inbox_->poll([this](uct::AmId id, Bytes message) {
+    return inbox_->poll([this](uct::AmId id, Bytes message) {
         bench_.counters.add(Counter::am_received_bytes, message.size);
         deliver(id, message);
     });
+}
+
+// What a peer sent before it went is delivered before its loss is reported.
+unsigned Iface::hear_last_words()
+{
+    constexpr unsigned polls_to_empty_a_ring = RingLayout::slot_count / RingReader::max_batch + 1;
+    inbox_->look_everywhere();
+    unsigned messages = 0;
+    for (unsigned polls = 0; polls < polls_to_empty_a_ring; ++polls) {
+        messages += receive();
+    }
+    return messages;
+}
+
+[[gnu::flatten]] unsigned Iface::progress()
+{
+    unsigned messages = receive();
+    if (departures_.are_due() && departures_.review<Endpoint>(endpoints())) {
+        messages += hear_last_words();
+    }
     errands_.poll();
     bench_.pace.note_pause();
     return likely(waiting_.empty()) ? messages : messages + resume_endpoints();
@@ -156,7 +178,10 @@ bool Iface::arm()
             return false;
         }
     }
-    if (!inbox_->arm(nap)) {
+    if (const auto limit = departures_.longest_nap()) {
+        nap = std::min(nap.value_or(*limit), *limit);
+    }
+    if (!inbox_->arm(nap) || departures_.has_news()) {
         return false;
     }
     errands_.stop_pulse();

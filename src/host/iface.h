@@ -3,6 +3,7 @@
 #include "host/domain.h"
 #include "host/errands.h"
 #include "host/transfers.h"
+#include "uct/departures.h"
 #include "uct/waiting_list.h"
 
 namespace zipc::host {
@@ -47,10 +48,14 @@ public:
 
 private:
     Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox, SharedMemory bell);
+    unsigned receive();
+    [[gnu::cold, gnu::noinline]] unsigned hear_last_words();
     unsigned resume_endpoints();
 
     const std::shared_ptr<Runtime> runtime_;
+    const Subscription farewell_;  // Before the inbox, so that peers find their rings closed.
     const std::unique_ptr<Inbox> inbox_;
+    uct::Departures departures_;
     uct::WaitingList<Endpoint> waiting_;
     std::optional<Clock::time_point> held_up_since_;
     bool has_unreported_failure_ = false;

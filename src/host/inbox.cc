@@ -50,7 +50,7 @@ bool Inbox::arm(std::optional<Clock::duration> nap)
     } else {
         alarm_.silence();
     }
-    doorbell().asleep = true;
+    doorbell().sleep = ++sleeps_;
     const auto has_message = [](const Ring& ring) { return ring.reader.has_message(); };
     return doorbell().pressed == 0 && std::none_of(polled_.begin(), polled_.end(), has_message);
 }
@@ -106,6 +106,8 @@ void Inbox::tick()
             }
         } else if (ring->is_spent()) {
             polled_.erase(ring);
+        } else if (ring->reader.has_message()) {
+            continue;  // Its press may have been answered already, so it must not be parked.
         } else if (++ring->idle_ticks == idle_ticks_before_marking) {
             mark_unpolled(*ring);
         } else if (ring->idle_ticks == idle_ticks_before_parking) {

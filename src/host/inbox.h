@@ -38,6 +38,9 @@ public:
     [[nodiscard]] bool arm(std::optional<Clock::duration> nap = std::nullopt);
     [[nodiscard]] const Alarm& alarm() const noexcept { return alarm_; }
 
+    // Has the next poll look at every ring, as a sender may have died before it could ring.
+    void look_everywhere() noexcept { doorbell().pressed = ~std::uint64_t{0}; }
+
     // Makes a ring for a new sender. This alone is called on the service thread.
     Outcome admit(Server::Call& call);
 
@@ -83,6 +86,7 @@ private:
     const SharedMemory doorbell_;
     const Alarm alarm_;
     unsigned polls_ = 0;
+    std::uint64_t sleeps_ = 0;
     Clock::time_point second_look_;  // At rings that were just marked.
     Rings polled_;
     std::array<Rings, Doorbell::buttons> parked_;  // By button.

@@ -47,10 +47,11 @@ std::optional<ucs_status_t> Mover::move(Direction direction, Bytes local, Target
     if (const ucs_status_t status = check(owner.id(), target, local.size); status != UCS_OK) {
         return status;
     }
-    if (!owner.memory()) {
+    const ProcessMemory* memory = owner.memory();
+    if (memory == nullptr) {
         return std::nullopt;
     }
-    return refuse(owner.memory()->explain(carried.fault, piece.range_there()));
+    return refuse(memory->explain(carried.fault, piece.range_there()));
 }
 
 bool Mover::apply(const Atomic& atomic, Target target, std::byte* result)

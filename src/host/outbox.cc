@@ -21,8 +21,10 @@ void Outbox::announce() noexcept
 {
     auto& doorbell = doorbell_.as<Doorbell>();
     doorbell.press(button_);
-    if (doorbell.asleep && doorbell.asleep.exchange(false)) {
+    // The alarm comes first: a sender that died in between must not leave the others silent.
+    if (std::uint64_t sleep = doorbell.sleep; sleep != 0) {
         alarm_.sound();
+        doorbell.sleep.compare_exchange_strong(sleep, 0);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "host/peer_mapping.h"
 
+#include "base/limits.h"
 #include "base/own_memory.h"
 #include "host/exports.h"
 #include "host/user_mappings.h"
@@ -20,6 +21,9 @@ Result<PeerMapping> PeerMapping::open_allocation(const RemoteWindow& window, Lin
         return answer.error();
     }
     const auto [range, slot] = answer->reply;
+    if (const Outcome spare = check_spare_address_space(range.length); !spare) {
+        return spare.error();
+    }
     auto mapping = Mapping::of_file(answer->files[0], range.length, Access::read_write);
     if (!mapping) {
         return mapping.error();
@@ -36,6 +40,9 @@ Result<PeerMapping> PeerMapping::open_users(const RemoteWindow& window, Link::Ti
         return answer.error();
     }
     const auto& reply = answer->reply;
+    if (const Outcome spare = check_spare_address_space(reply.range.length); !spare) {
+        return spare.error();
+    }
     auto region = map_shared_region(
         reply.place, answer->files.empty() ? nullptr : answer->files.data(), reply.range.length);
     if (!region) {

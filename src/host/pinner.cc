@@ -49,7 +49,7 @@ std::optional<Imports::Lease> Pinner::map(const RemoteWindow& window)
         history_of(window).next_attempt = Clock::now() + pause_after_failure;
         if (owner.take_turn_to_warn(MemoryKind::host)) {
             log(UCS_LOG_LEVEL_WARN, std::string("taking the slower ") +
-                                        (owner.memory() ? "kernel" : "served") +
+                                        (owner.memory() != nullptr ? "kernel" : "served") +
                                         " path: " + lease.error().text);
         }
     }

@@ -48,4 +48,10 @@ struct Target {
     RemoteKey* key;  // Null if the caller gave none.
 };
 
+// One contiguous piece of an operation, or what is left of it.
+struct Stretch {
+    Bytes local;
+    Target target;
+};
+
 }  // namespace zipc::host

@@ -5,10 +5,23 @@
 
 namespace zipc::host {
 
+// A dying owner's last thread may still answer in a slot, so after the cut none is used again.
+bool RequestQueue::may_publish(Ticket ticket)
+{
+    if (unlikely(is_cut_)) {
+        ledger_.fail(ticket, UCS_ERR_CONNECTION_RESET);
+        return false;
+    }
+    awaited_.resize(RequestRing::slot_count);
+    return true;
+}
+
 void RequestQueue::move(Ticket ticket, Direction direction, Bytes local, Target target,
                         uct::Unpacker unpack)
 {
-    awaited_.resize(RequestRing::slot_count);
+    if (!may_publish(ticket)) {
+        return;
+    }
     if (local.size > RequestRing::max_inline) {
         const std::uint64_t start = bulk_start(local.size);
         const auto offset = static_cast<std::uint32_t>(start % RequestRing::bulk_size);
@@ -28,9 +41,30 @@ void RequestQueue::move(Ticket ticket, Direction direction, Bytes local, Target 
     publish(awaited, target);
 }
 
+void RequestQueue::move_what_fits(Ticket ticket, Direction direction, Stretch& stretch)
+{
+    constexpr std::size_t longest_piece = 16 * KiB;  // So that both sides copy at once.
+    while (stretch.local.size != 0) {
+        const Bytes piece = stretch.local.slice(0, std::min(stretch.local.size, longest_piece));
+        if (!make_room(piece.size)) {
+            return;
+        }
+        // One line in the log is enough for an operation.
+        if (ledger_.has_failed(ticket)) {
+            stretch.local = {};
+            return;
+        }
+        move(ticket, direction, piece, stretch.target);
+        stretch.local = stretch.local.slice(piece.size, stretch.local.size - piece.size);
+        stretch.target.address = stretch.target.address + piece.size;
+    }
+}
+
 void RequestQueue::apply(Ticket ticket, const Atomic& atomic, Target target, std::byte* result)
 {
-    awaited_.resize(RequestRing::slot_count);
+    if (!may_publish(ticket)) {
+        return;
+    }
     std::memcpy(slot_at(sent_).bytes.data(), &atomic, sizeof(atomic));
     publish(
         {ticket, RequestRing::Verb::atomic, {target.address, atomic.width}, result, {}, bulk_used_},
@@ -108,7 +142,7 @@ void RequestQueue::press() noexcept
 void RequestQueue::collect_some()
 {
     // In this order, so that no answer from before the cut is missed.
-    const bool is_cut = line_.is_cut();
+    is_cut_ = line_.is_cut();
     for (; !is_idle(); ++collected_) {
         const RequestRing::State state = slot_at(collected_).state.load(std::memory_order_acquire);
         if (state.status == UCS_INPROGRESS) {
@@ -128,7 +162,7 @@ void RequestQueue::collect_some()
             ledger_.fail(awaited.ticket, report(explain(status, awaited.remote)));
         }
     }
-    if (unlikely(is_cut)) {
+    if (unlikely(is_cut_)) {
         if (over() != sent_) {
             disown(report(line_.owner().departure()));
         }
@@ -161,7 +195,11 @@ void RequestQueue::deliver(const Awaited& awaited, const std::byte* data)
 void RequestQueue::disown(ucs_status_t status) noexcept
 {
     for (std::uint64_t position = over(); position < sent_; ++position) {
-        ledger_.fail(awaited_[position % RequestRing::slot_count].ticket, status);
+        const Ticket ticket = awaited_[position % RequestRing::slot_count].ticket;
+        if (ticket != Ticket::posted) {
+            slot_at(position).request.window = WindowId::none;
+        }
+        ledger_.fail(ticket, status);
     }
     disowned_ = sent_;
 }

@@ -41,6 +41,9 @@ public:
               uct::Unpacker unpack = {});
     void apply(Ticket ticket, const Atomic& atomic, Target target, std::byte* result);
 
+    // Sends as much of a transfer of any length as there is room for, and leaves the rest.
+    void move_what_fits(Ticket ticket, Direction direction, Stretch& stretch);
+
     // Takes in the answers so far. If the owner has gone, the other requests fail.
     void collect()
     {
@@ -55,7 +58,8 @@ public:
     // Makes sure that someone will serve the requests.
     void press() noexcept;
 
-    // The requests may still be served, but their operations end now, with this status.
+    // The operations end now, with this status. Their requests are withdrawn, unless the owner has
+    // begun on one. Posted ones have ended already, and are still served.
     void disown(ucs_status_t status) noexcept;
 
 private:
@@ -79,6 +83,7 @@ private:
         return line_.layout().requests.slots[position % RequestRing::slot_count];
     }
     [[nodiscard]] std::byte* data_of(std::uint64_t position, const Awaited& awaited) const noexcept;
+    [[nodiscard]] bool may_publish(Ticket ticket);
     void publish(const Awaited& awaited, Target target);
     template <typename Condition>
     bool spin_for(Clock::duration patience, const Condition& is_met);
@@ -96,6 +101,7 @@ private:
     std::uint64_t disowned_ = 0;
     std::uint64_t bulk_used_ = 0;
     std::uint64_t bulk_freed_ = 0;
+    bool is_cut_ = false;
     std::vector<Awaited> awaited_;  // By slot, once there has been a request.
 };
 

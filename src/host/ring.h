@@ -122,6 +122,8 @@ private:
 
 class RingReader {
 public:
+    static constexpr unsigned max_batch = 16;
+
     explicit RingReader(RingLayout& ring) noexcept : ring_(ring) {}
 
     [[nodiscard]] bool has_message() const noexcept
@@ -138,9 +140,9 @@ public:
     unsigned drain(const Deliver& deliver)
     {
         // Looking at the slot behind a lone message would put a cache miss before its reply.
-        const unsigned max_batch = in_a_stream_ ? 16 : 1;
+        const unsigned limit = in_a_stream_ ? max_batch : 1;
         unsigned count = 0;
-        for (; count < max_batch; ++count) {
+        for (; count < limit; ++count) {
             RingLayout::Slot& slot = ring_.slot_at(next_);
             const RingLayout::Header header = slot.header.load(std::memory_order_acquire);
             if (header.number != next_.slot + 1) {
@@ -180,7 +182,7 @@ struct Doorbell {
     }
 
     std::atomic<std::uint64_t> pressed;
-    std::atomic<bool> asleep;  // Whoever clears it after pressing sounds the alarm.
+    std::atomic<std::uint64_t> sleep;  // The number of the receiver's sleep, or 0 once it is woken.
 };
 
 inline Error destroyed_worker()

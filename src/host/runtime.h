@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/limits.h"
 #include "host/config.h"
 #include "host/desk.h"
 #include "host/exports.h"
@@ -14,6 +15,11 @@ struct Runtime {
     static Result<std::shared_ptr<Runtime>> start(std::shared_ptr<Node> node, CacheLimits limits,
                                                   const Settings& settings)
     {
+        // Now, while UCP can still go on without zipc.
+        constexpr std::size_t largest_file = std::max(sizeof(RingLayout), sizeof(LineLayout));
+        if (const Outcome fits = check_file_size(largest_file, "message rings"); !fits) {
+            return fits.error();
+        }
         auto timer = Alarm::make();
         if (!timer) {
             return timer.error();

@@ -69,9 +69,10 @@ bool Team::try_to_dismiss() noexcept
         shared.seat.compare_exchange_strong(seat, Board::Seat::empty)) {
         seat = Board::Seat::empty;
     }
-    // Not the lifeline: of a dying process's threads, the service thread may be the first to go,
-    // while another still writes to our buffer. The socket closes after the last.
-    if (seat != Board::Seat::empty && line_.owner().link().is_open()) {
+    // Not the lifeline alone: of a dying process's threads, the service thread may be the first to
+    // go, while another still writes to our buffer. The socket closes after the last.
+    const Owner& owner = line_.owner();
+    if (seat != Board::Seat::empty && (owner.link().is_open() || owner.is_alive())) {
         return false;
     }
     is_out_ = false;

@@ -10,9 +10,6 @@ namespace {
 // Up to here, two copies by way of a polling owner take less time than the kernel's one.
 constexpr std::size_t max_served_by_choice = 8 * KiB;
 
-// Long transfers are served in pieces, so that both sides copy at once.
-constexpr std::size_t served_piece = 16 * KiB;
-
 }  // namespace
 
 Transfers::Transfers(Workbench& bench, Line line)
@@ -20,7 +17,7 @@ Transfers::Transfers(Workbench& bench, Line line)
       line_(std::move(line)),
       peer_(line_.owner().id()),
       requests_(line_, ledger_, bench.counters, bench.errands),
-      group_(line_, bench.mover, ledger_)
+      group_(line_, bench.mover, ledger_, requests_)
 {
 }
 
@@ -29,7 +26,7 @@ bool Transfers::make_way()
 {
     group_.submit();
     group_.try_to_finish();
-    return !owner_holds_a_part();
+    return !group_.is_busy();
 }
 
 Transfers::Route Transfers::route_for(const RemoteWindow& window, std::size_t length,
@@ -42,17 +39,25 @@ Transfers::Route Transfers::route_for(const RemoteWindow& window, std::size_t le
         if (length <= max_served && (!requests_.is_idle() || line_.owner_is_polling())) {
             return Route::served;
         }
-        if (!owner().memory()) {
-            if (unlikely(!std::exchange(has_warned_, true)) &&
-                owner().take_turn_to_warn(MemoryKind::host)) {
-                log(UCS_LOG_LEVEL_WARN,
-                    "taking the slower served path: " + owner().memory().error().text);
-            }
+        if (owner().memory() == nullptr) {
+            explain_served_path();
             return Route::served;
         }
     }
     requests_.collect();
     return requests_.is_idle() ? Route::direct : Route::wait;
+}
+
+void Transfers::explain_served_path()
+{
+    if (likely(std::exchange(has_warned_, true))) {
+        return;
+    }
+    // An owner that is exiting gets a line of its own.
+    const Error reason = owner().why_no_memory();
+    if (reason.status != UCS_ERR_CONNECTION_RESET && owner().take_turn_to_warn(MemoryKind::host)) {
+        log(UCS_LOG_LEVEL_WARN, "taking the slower served path: " + reason.text);
+    }
 }
 
 ucs_status_t Transfers::move_short(Direction direction, Bytes local, Target target)
@@ -251,9 +256,8 @@ void Transfers::take(Ticket ticket, Direction direction, Stretch& stretch, bool 
         return;
     }
     if (route == Route::direct) {
-        // A group has no way back to the served path, so it needs the kernel path behind it.
-        if (owner().memory() && ((gather && is_worth_gathering(window, stretch.local.size)) ||
-                                 group_.team().is_worth_it(stretch.local.size))) {
+        if ((gather && is_worth_gathering(window, stretch.local.size)) ||
+            group_.team().is_worth_it(stretch.local.size)) {
             group_.add(ticket, direction, std::exchange(stretch.local, {}), stretch.target);
             return;
         }
@@ -263,25 +267,7 @@ void Transfers::take(Ticket ticket, Direction direction, Stretch& stretch, bool 
             return;
         }
     }
-    serve(ticket, direction, stretch);
-}
-
-void Transfers::serve(Ticket ticket, Direction direction, Stretch& stretch)
-{
-    while (stretch.local.size != 0) {
-        const Bytes piece = stretch.local.slice(0, std::min(stretch.local.size, served_piece));
-        if (!requests_.make_room(piece.size)) {
-            return;
-        }
-        // One line in the log is enough for an operation.
-        if (ledger_.has_failed(ticket)) {
-            stretch.local = {};
-            return;
-        }
-        requests_.move(ticket, direction, piece, stretch.target);
-        stretch.local = stretch.local.slice(piece.size, stretch.local.size - piece.size);
-        stretch.target.address = stretch.target.address + piece.size;
-    }
+    requests_.move_what_fits(ticket, direction, stretch);
 }
 
 // For the short operations that must be done with their buffer when they return.
@@ -293,7 +279,8 @@ ucs_status_t Transfers::serve_and_wait(Direction direction, Stretch stretch)
     }
     const Ticket ticket = ledger_.open(nullptr);
     auto deadline = Clock::now() + timeout;
-    while (serve(ticket, direction, stretch), stretch.local.size != 0 || !requests_.is_idle()) {
+    while (requests_.move_what_fits(ticket, direction, stretch),
+           stretch.local.size != 0 || !requests_.is_idle()) {
         const std::uint64_t over = requests_.over();
         requests_.press();
         bench_.errands.poll();
@@ -313,10 +300,8 @@ ucs_status_t Transfers::serve_and_wait(Direction direction, Stretch stretch)
 void Transfers::advance()
 {
     requests_.collect();
-    if (!group_.empty() || !held_back_.empty()) {
-        if (make_way()) {
-            release_held_back();
-        }
+    if ((!group_.empty() || !held_back_.empty()) && make_way()) {
+        release_held_back();
     }
     seal();
 }
@@ -347,6 +332,8 @@ void Transfers::cancel()
     }
     held_back_.clear();
     advance();
+    group_.abandon_leftovers();
+    seal();
     requests_.disown(UCS_ERR_CANCELED);
 }
 

@@ -26,10 +26,6 @@ struct Workbench {
 // them take effect in the order posted: an operation that would overtake another path waits for it.
 class Transfers {
 public:
-    struct Stretch {
-        Bytes local;
-        Target target;
-    };
     enum class Timing { at_once, may_batch };
 
     Transfers(Workbench& bench, Line line);
@@ -117,13 +113,13 @@ private:
 
     [[nodiscard]] bool is_blocked() const noexcept
     {
-        return !held_back_.empty() || owner_holds_a_part();
+        return !held_back_.empty() || group_.is_busy();
     }
     [[nodiscard]] bool make_way();
     Route route_for(const RemoteWindow& window, std::size_t length, std::size_t max_served);
+    void explain_served_path();
     bool is_worth_gathering(const RemoteWindow& window, std::size_t length);
     void take(Ticket ticket, Direction direction, Stretch& stretch, bool gather);
-    void serve(Ticket ticket, Direction direction, Stretch& stretch);
     ucs_status_t serve_and_wait(Direction direction, Stretch stretch);
     ucs_status_t end_if_lone(uct_completion_t* done);
     void release_held_back();

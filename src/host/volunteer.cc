@@ -73,7 +73,7 @@ bool Volunteer::meet(Runtime& runtime, const Client& client)
             initiator_ = std::move(*met);
         }
     }
-    if (!runtime.settings.owner_parts || (initiator_ && !initiator_->memory())) {
+    if (!runtime.settings.owner_parts || (initiator_ && initiator_->memory() == nullptr)) {
         client.layout().board.unwilling = true;
         return false;
     }

@@ -3,6 +3,7 @@
 #include "base/ids.h"
 #include "base/result.h"
 #include "peer/message.h"
+#include "peer/socket.h"
 
 #include <ucs/sys/uid.h>
 
@@ -19,10 +20,11 @@ struct [[gnu::packed]] IfaceAddress {
     WireVersion version = WireVersion::current;
     ProcessId process = ProcessId::none;
     IfaceId iface = IfaceId::none;
+    SocketSpace space{};  // Only to tell a peer that is hidden from one that has gone.
 };
 
 // UCP's default address format has room for 31 and 63 bytes.
-static_assert(sizeof(DeviceAddress) == 9 && sizeof(IfaceAddress) == 17);
+static_assert(sizeof(DeviceAddress) == 9 && sizeof(IfaceAddress) == 25);
 
 // Whether the addresses speak our version and name this host. Either may be absent.
 inline Outcome check_addresses(const DeviceAddress* device, const IfaceAddress* iface)

@@ -36,12 +36,16 @@ Result<Message> Link::exchange(Topic topic, ConstBytes request, Timeout timeout)
     const auto slot = awaited_.try_emplace(++last_sequence_).first;
     const Outcome sent =
         send_message(socket_, {WireVersion::current, topic, UCS_OK, slot->first}, request);
-    if (sent) {
+    // After a hang-up, the reason may still be unread.
+    if (sent || sent.error().status == UCS_ERR_CONNECTION_RESET) {
         heard_.wait_for(lock, timeout, [&] { return slot->second.has_value() || !open_; });
     }
     std::optional<Message> reply = std::move(awaited_.extract(slot).mapped());
     if (reply) {
         return checked(std::move(*reply));
+    }
+    if (refusal_) {
+        return *refusal_;
     }
     if (!sent && sent.error().status != UCS_ERR_NO_RESOURCE) {
         return sent.error();
@@ -98,6 +102,10 @@ bool Link::read_messages()
         const MessageHeader header = (*received)->header;
         if (header.topic == Topic::notice) {
             changed = true;
+        } else if (header.topic == Topic::refusal) {
+            if (const auto reason = checked(std::move(**received)); !reason) {
+                refusal_ = reason.error();
+            }
         } else if (const auto slot = awaited_.find(header.sequence); slot != awaited_.end()) {
             slot->second = std::move(*received);
         }

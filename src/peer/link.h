@@ -75,7 +75,8 @@ private:
     std::atomic<bool> open_{true};
     std::atomic<bool> stalled_{false};
 
-    std::mutex mutex_;  // Guards the two below.
+    std::mutex mutex_;  // Guards the three below.
+    std::optional<Error> refusal_;
     std::uint32_t last_sequence_ = 0;
     std::map<std::uint32_t, std::optional<Message>> awaited_;
     std::condition_variable heard_;

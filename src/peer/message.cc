@@ -88,7 +88,14 @@ Result<std::optional<Message>> receive_message(const Descriptor& socket)
     packet.msg_iovlen = pieces.size();
     packet.msg_control = space.bytes.data();
     packet.msg_controllen = space.bytes.size();
-    const ssize_t size = ::recvmsg(socket.get(), &packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const auto receive = [&] {
+        return ::recvmsg(socket.get(), &packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    };
+    ssize_t size = receive();
+    // An error is reported once, ahead of the peer's last words.
+    if (size < 0 && errno != EAGAIN) {
+        size = receive();
+    }
     if (size < 0 && errno == EAGAIN) {
         return std::optional<Message>();
     }

@@ -29,7 +29,8 @@ enum class Topic : std::uint8_t {
     line,
     summons,
     user_mapping,
-    user_mapping_inquiry
+    user_mapping_inquiry,
+    refusal  // Why a connection is being closed. It answers every request.
 };
 
 struct MessageHeader {

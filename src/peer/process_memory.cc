@@ -13,17 +13,29 @@ void advance(iovec& piece, std::size_t bytes) noexcept
 
 }  // namespace
 
-Result<ProcessMemory> ProcessMemory::probe(pid_t pid, Address id_address, ProcessId expected)
+Result<Mapping> make_landmark(ProcessId id)
+{
+    // Between the heaps at the bottom and the programs and libraries at the top.
+    constexpr std::uint64_t lowest = std::uint64_t{16} << 40U;
+    constexpr std::uint64_t span = std::uint64_t{64} << 40U;
+    auto page = Mapping::of_page_near(Address{round_up(lowest + raw(id) % span, page_size())});
+    if (page) {
+        page->as<ProcessId>() = id;
+    }
+    return page;
+}
+
+Result<ProcessMemory> ProcessMemory::probe(pid_t pid, Address landmark, ProcessId expected)
 {
     if (pid == 0) {
         return failure(UCS_ERR_UNREACHABLE,
                        "the peer is in another PID namespace; let the containers share one");
     }
-    const ProcessMemory memory(pid);
+    const ProcessMemory memory(pid, landmark, expected);
     ProcessId found = ProcessId::none;
     const auto move = [&](Direction direction) {
         Gather gather(memory, direction);
-        gather.add({{reinterpret_cast<std::byte*>(&found), sizeof(found)}, id_address});
+        gather.add({{reinterpret_cast<std::byte*>(&found), sizeof(found)}, landmark});
         return gather.finish();
     };
     int code = move(Direction::get);
@@ -31,7 +43,7 @@ Result<ProcessMemory> ProcessMemory::probe(pid_t pid, Address id_address, Proces
         code = found == expected ? move(Direction::put) : ESRCH;
     }
     if (code != 0) {
-        return Error{UCS_ERR_UNREACHABLE, memory.explain(code, {id_address, sizeof(found)}).text};
+        return Error{UCS_ERR_UNREACHABLE, memory.explain(code, {landmark, sizeof(found)}).text};
     }
     return memory;
 }
@@ -41,24 +53,28 @@ void ProcessMemory::Gather::add(const Piece& piece) noexcept
     if (count_ == capacity) {
         fault_ = finish();
     }
-    here_[count_] = {piece.here.data, piece.here.size};
-    there_[count_++] = {reinterpret_cast<std::byte*>(raw(piece.there)), piece.here.size};
+    here_[++count_] = {piece.here.data, piece.here.size};
+    there_[count_] = {reinterpret_cast<std::byte*>(raw(piece.there)), piece.here.size};
 }
 
 // One call moves at most 2 GiB, and stops short at a bad page; the next call then names the fault.
 int ProcessMemory::Gather::finish() noexcept
 {
     const auto move = direction_ == Direction::put ? ::process_vm_writev : ::process_vm_readv;
-    const std::size_t count = std::exchange(count_, 0);
-    for (std::size_t next = 0; next < count && fault_ == 0; ++calls_) {
+    const std::size_t end = std::exchange(count_, 0) + 1;
+    ProcessId id = memory_.id_;
+    for (std::size_t next = 1; next < end && fault_ == 0; ++calls_) {
+        const std::size_t first = next - 1;
+        here_[first] = {&id, sizeof(id)};
+        there_[first] = {reinterpret_cast<std::byte*>(raw(memory_.landmark_)), sizeof(id)};
         const ssize_t moved =
-            move(pid_, &here_[next], count - next, &there_[next], count - next, 0);
-        if (moved <= 0) {
+            move(memory_.pid_, &here_[first], end - first, &there_[first], end - first, 0);
+        if (moved <= static_cast<ssize_t>(sizeof(id))) {
             fault_ = moved < 0 ? errno : EFAULT;
             continue;
         }
-        auto left = static_cast<std::size_t>(moved);
-        for (; next < count && left >= here_[next].iov_len; ++next) {
+        auto left = static_cast<std::size_t>(moved) - sizeof(id);
+        for (; next < end && left >= here_[next].iov_len; ++next) {
             left -= here_[next].iov_len;
         }
         if (left != 0) {
@@ -84,8 +100,8 @@ Error ProcessMemory::explain(int code, Range range) const
     case ENOSYS:
         return failure(UCS_ERR_UNREACHABLE,
                        "the kernel forbids access to the memory of pid %d (%s); allow "
-                       "process_vm_readv and process_vm_writev in Yama and seccomp, or let UCX "
-                       "allocate the memory",
+                       "process_vm_readv and process_vm_writev in Yama and seccomp, keep the "
+                       "process dumpable, or let UCX allocate the memory",
                        pid_, std::generic_category().message(code).c_str());
     default:
         return system_failure("copy through the kernel", code);

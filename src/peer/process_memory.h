@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/result.h"
+#include "base/mapping.h"
 #include "copy/pieces.h"
 
 #include <sys/types.h>
@@ -10,18 +10,22 @@
 
 namespace zipc {
 
+// A page at a random address that holds this process's id. A pid may come to name another process
+// between any check and the system call after it, so every call touches this page first: in
+// another process that fails, before a byte has moved.
+Result<Mapping> make_landmark(ProcessId id);
+
 // Another process's address space, reached through the kernel with no help from that process.
 class ProcessMemory {
 public:
-    // Proves that reading and writing are both allowed, and that the pid is the process meant, by
-    // reading its id at `id_address` and writing it back.
-    static Result<ProcessMemory> probe(pid_t pid, Address id_address, ProcessId expected);
+    // Proves that reading and writing are both allowed, and that the pid is the process meant.
+    static Result<ProcessMemory> probe(pid_t pid, Address landmark, ProcessId expected);
 
     // Moves pieces in their order, many to a system call.
     class Gather {
     public:
         Gather(const ProcessMemory& memory, Direction direction) noexcept
-            : pid_(memory.pid_), direction_(direction)
+            : memory_(memory), direction_(direction)
         {
         }
 
@@ -34,21 +38,28 @@ public:
     private:
         static constexpr std::size_t capacity = 256;  // These live on callers' stacks.
 
-        pid_t pid_;
+        const ProcessMemory& memory_;
         Direction direction_;
         int fault_ = 0;
         unsigned calls_ = 0;
         std::size_t count_ = 0;
-        std::array<iovec, capacity> here_;
-        std::array<iovec, capacity> there_;
+
+        // The place before the first piece still to move is the landmark's.
+        std::array<iovec, capacity + 1> here_;
+        std::array<iovec, capacity + 1> there_;
     };
 
     [[nodiscard]] Error explain(int code, Range range) const;
 
 private:
-    explicit ProcessMemory(pid_t pid) noexcept : pid_(pid) {}
+    ProcessMemory(pid_t pid, Address landmark, ProcessId id) noexcept
+        : pid_(pid), landmark_(landmark), id_(id)
+    {
+    }
 
     pid_t pid_;
+    Address landmark_;
+    ProcessId id_;
 };
 
 }  // namespace zipc

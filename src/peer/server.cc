@@ -6,6 +6,28 @@
 #include <sys/socket.h>
 
 namespace zipc {
+namespace {
+
+Descriptor make_event()
+{
+    return Descriptor(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+}
+
+// If this fails too, the caller has gone, or its deadline will end the wait.
+void send_error(const Descriptor& socket, MessageHeader header, const Error& error)
+{
+    header.status = error.status;
+    static_cast<void>(
+        send_message(socket, header,
+                     {reinterpret_cast<const std::byte*>(error.text.data()), error.text.size()}));
+}
+
+void turn_away(const Descriptor& socket, const Error& reason)
+{
+    send_error(socket, {WireVersion::current, Topic::refusal}, reason);
+}
+
+}  // namespace
 
 Result<std::unique_ptr<Server>> Server::start(EventLoop& loop, const SocketName& name)
 {
@@ -16,20 +38,21 @@ Result<std::unique_ptr<Server>> Server::start(EventLoop& loop, const SocketName&
         return listener.error();
     }
     server->listener_ = std::move(*listener);
-    server->notice_due_ = Descriptor(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (!server->notice_due_.valid()) {
+    server->nudge_ = make_event();
+    server->spare_ = make_event();
+    if (!server->nudge_.valid() || !server->spare_.valid()) {
         return system_failure("create an event descriptor");
     }
     Server& self = *server;
     // By arrival, so that a caller that cannot be accepted does not make the thread spin.
     auto listener_watch = loop.watch(
         self.listener_, [&self] { self.accept_callers(); }, EventLoop::Trigger::on_arrival);
-    auto notice_watch = loop.watch(self.notice_due_, [&self] { self.deliver_notice(); });
-    if (!listener_watch || !notice_watch) {
-        return listener_watch ? notice_watch.error() : listener_watch.error();
+    auto nudge_watch = loop.watch(self.nudge_, [&self] { self.answer_nudge(); });
+    if (!listener_watch || !nudge_watch) {
+        return listener_watch ? nudge_watch.error() : listener_watch.error();
     }
     self.listener_watch_ = std::move(*listener_watch);
-    self.notice_watch_ = std::move(*notice_watch);
+    self.nudge_watch_ = std::move(*nudge_watch);
     return server;
 }
 
@@ -56,32 +79,68 @@ Subscription Server::on_departure(EventLoop::Handler handler)
     return loop_.add_to(departure_handlers_, std::move(handler));
 }
 
-void Server::send_notice() const noexcept
+Subscription Server::on_busy_spell(EventLoop::Handler handler)
 {
-    ::eventfd_write(notice_due_.get(), 1);
+    return loop_.add_to(busy_spell_handlers_, std::move(handler));
 }
 
+void Server::send_notice(Audience audience) noexcept
+{
+    notices_due_ |= static_cast<unsigned>(audience);
+    ::eventfd_write(nudge_.get(), 1);
+}
+
+// A few at a time, so that a stream of strangers cannot keep the thread from its peers.
 void Server::accept_callers()
 {
-    for (;;) {
-        auto caller = std::make_shared<Caller>();
-        caller->socket = Descriptor(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-        if (!caller->socket.valid()) {
-            if (errno != EAGAIN) {
-                report(system_failure("accept a peer"));
-            }
-            return;
+    constexpr unsigned attempts_per_turn = 8;
+    int code = 0;
+    for (unsigned attempt = 0; attempt < attempts_per_turn && code != EAGAIN; ++attempt) {
+        code = accept_one();
+    }
+    if (code == 0) {
+        callers_wait_ = true;
+        ::eventfd_write(nudge_.get(), 1);
+    } else if (code != EAGAIN) {
+        report(system_failure("accept a peer", code));
+    }
+}
+
+// Gives 0 if a caller was admitted or turned away, and else an errno.
+int Server::accept_one()
+{
+    const auto next_caller = [this](int& code) {
+        Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+        code = socket.valid() ? 0 : errno;
+        return socket;
+    };
+    int code = 0;
+    if (Descriptor socket = next_caller(code); socket.valid()) {
+        admit(std::move(socket));
+    } else if (code == EMFILE) {
+        spare_ = {};
+        if (const Descriptor one_too_many = next_caller(code); one_too_many.valid()) {
+            turn_away(one_too_many, system_failure("accept a peer", EMFILE));
         }
-        if (!pid_of_same_user(caller->socket)) {
-            continue;
-        }
-        const auto position = callers_.insert(callers_.end(), caller);
-        if (auto watch = loop_.watch(caller->socket, [this, position] { hear(position); })) {
-            caller->watch = std::move(*watch);
-        } else {
-            report(watch.error());
-            callers_.erase(position);
-        }
+        spare_ = make_event();
+    }
+    return code;
+}
+
+void Server::admit(Descriptor socket)
+{
+    if (const auto pid = pid_of_same_user(socket); !pid) {
+        turn_away(socket, pid.error());
+        return;
+    }
+    const auto caller = std::make_shared<Caller>();
+    caller->socket = std::move(socket);
+    const auto position = callers_.insert(callers_.end(), caller);
+    if (auto watch = loop_.watch(caller->socket, [this, position] { hear(position); })) {
+        caller->watch = std::move(*watch);
+    } else {
+        turn_away(caller->socket, watch.error());
+        callers_.erase(position);
     }
 }
 
@@ -98,17 +157,18 @@ void Server::hear(std::list<std::shared_ptr<Caller>>::iterator position)
     if (!received->has_value()) {
         return;
     }
+    constexpr unsigned messages_per_spell = 128;  // A socket holds about 280.
+    if (++messages_heard_ % messages_per_spell == 0) {
+        for (const auto& handler : busy_spell_handlers_) {
+            handler();
+        }
+    }
     const Message& request = **received;
-    MessageHeader reply{WireVersion::current, request.header.topic, UCS_OK,
-                        request.header.sequence};
+    const MessageHeader reply{WireVersion::current, request.header.topic, UCS_OK,
+                              request.header.sequence};
     Call call(*position, reply);
     if (const Outcome outcome = dispatch(request, call); !outcome) {
-        const std::string& text = outcome.error().text;
-        reply.status = outcome.error().status;
-        // If this fails too, the caller has gone, or its deadline will end the wait.
-        static_cast<void>(
-            send_message((*position)->socket, reply,
-                         {reinterpret_cast<const std::byte*>(text.data()), text.size()}));
+        send_error((*position)->socket, reply, outcome.error());
     }
 }
 
@@ -124,12 +184,19 @@ Outcome Server::dispatch(const Message& request, Call& call)
     return std::prev(end)->second(request, call);
 }
 
-void Server::deliver_notice()
+void Server::answer_nudge()
 {
-    eventfd_t due = 0;
-    ::eventfd_read(notice_due_.get(), &due);
+    eventfd_t nudges = 0;
+    ::eventfd_read(nudge_.get(), &nudges);
+    if (std::exchange(callers_wait_, false)) {
+        accept_callers();
+    }
+    const unsigned due = notices_due_.exchange(0);
+    if (due == 0) {
+        return;
+    }
     for (const auto& caller : callers_) {
-        if (caller->wants_notices) {
+        if (caller->wants_notices || (due & static_cast<unsigned>(Audience::everyone)) != 0) {
             // A notice has no content, so one that finds the socket full is not needed.
             static_cast<void>(send_message(caller->socket, MessageHeader{}));
         }

@@ -65,8 +65,14 @@ public:
     // The handler runs after some caller's Presence has expired.
     Subscription on_departure(EventLoop::Handler handler);
 
-    // Tells subscribed callers that something has changed. It takes no lock and does not allocate.
-    void send_notice() const noexcept;
+    // The handler runs once in fewer messages than fill a socket, and so after any that was lost to
+    // a full one.
+    Subscription on_busy_spell(EventLoop::Handler handler);
+
+    enum class Audience : unsigned { subscribers = 1, everyone = 2 };
+
+    // Tells callers that something has changed. It takes no lock and does not allocate.
+    void send_notice(Audience audience = Audience::subscribers) noexcept;
 
 private:
     using Handler = std::function<Outcome(const Message&, Call&)>;
@@ -74,19 +80,26 @@ private:
     Server(EventLoop& loop, const SocketName& name) : loop_(loop), name_(name) {}
     Subscription serve(Topic topic, Handler handler);
     void accept_callers();
+    [[nodiscard]] int accept_one();
+    void admit(Descriptor socket);
     void hear(std::list<std::shared_ptr<Caller>>::iterator position);
     Outcome dispatch(const Message& request, Call& call);
-    void deliver_notice();
+    void answer_nudge();
 
     EventLoop& loop_;
     const SocketName name_;
     Descriptor listener_;
-    Descriptor notice_due_;
+    Descriptor nudge_;  // Brings the service thread back for notices and waiting callers.
+    Descriptor spare_;  // Given up in order to tell a caller that there are no more.
+    std::atomic<unsigned> notices_due_{0};
+    bool callers_wait_ = false;
     std::multimap<Topic, Handler> handlers_;
     std::list<EventLoop::Handler> departure_handlers_;
+    std::list<EventLoop::Handler> busy_spell_handlers_;
+    unsigned messages_heard_ = 0;
     std::list<std::shared_ptr<Caller>> callers_;
     Subscription listener_watch_;
-    Subscription notice_watch_;
+    Subscription nudge_watch_;
 };
 
 }  // namespace zipc

@@ -1,19 +1,68 @@
 #include "peer/socket.h"
 
+#include <dirent.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <ucs/sys/uid.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdio>
+#include <cstring>
+#include <memory>
 
 namespace zipc {
+namespace {
+
+// The host is part of each name: in a directory that hosts share, others' sockets look stale.
+std::array<char, 16> name_prefix() noexcept
+{
+    std::array<char, 16> prefix{};
+    std::snprintf(prefix.data(), prefix.size(), "zipc-%08x-",
+                  static_cast<std::uint32_t>(ucs_get_system_id()));
+    return prefix;
+}
+
+}  // namespace
+
+SocketSpace socket_space(const std::string& directory) noexcept
+{
+    struct stat facts {};
+    ::stat(directory.empty() ? "/proc/self/ns/net" : directory.c_str(), &facts);
+    return SocketSpace{mix(mix(1, facts.st_dev), facts.st_ino)};
+}
+
+// A socket of another type is refused only where nothing is bound, and wakes nobody.
+void remove_stale_sockets(const std::string& directory) noexcept
+{
+    if (directory.empty()) {
+        return;
+    }
+    const std::unique_ptr<DIR, int (*)(DIR*)> entries(::opendir(directory.c_str()), ::closedir);
+    const Descriptor probe(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    const auto prefix = name_prefix();
+    while (const dirent* entry = entries ? ::readdir(entries.get()) : nullptr) {
+        sockaddr_un address{AF_UNIX, {}};
+        auto& path = address.sun_path;
+        struct stat facts {};
+        if (std::strncmp(entry->d_name, prefix.data(), std::strlen(prefix.data())) == 0 &&
+            std::snprintf(path, sizeof(path), "%s/%s", directory.c_str(), entry->d_name) <
+                static_cast<int>(sizeof(path)) &&
+            ::lstat(path, &facts) == 0 && S_ISSOCK(facts.st_mode) && facts.st_uid == ::geteuid() &&
+            ::connect(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0 &&
+            errno == ECONNREFUSED) {
+            ::unlink(path);
+        }
+    }
+}
 
 Result<SocketName> SocketName::of(ProcessId process, const std::string& directory)
 {
     SocketName name;
     name.address_.sun_family = AF_UNIX;
     auto& path = name.address_.sun_path;
-    const auto length = static_cast<std::size_t>(
-        std::snprintf(path, sizeof(path), "%s/zipc-%016llx", directory.c_str(), raw(process)));
+    const auto length = static_cast<std::size_t>(std::snprintf(
+        path, sizeof(path), "%s/%s%016llx", directory.c_str(), name_prefix().data(), raw(process)));
     if (length >= sizeof(path)) {
         return failure(UCS_ERR_INVALID_PARAM,
                        "UCX_ZIPC_DIR is too long for a socket's path; use at most %zu characters",
@@ -36,6 +85,7 @@ Result<Descriptor> SocketName::listen() const
         ::listen(socket.get(), SOMAXCONN) != 0) {
         Error error = system_failure("listen for peers");
         if (is_file()) {
+            remove_file();
             error.text += std::string(" at ") + address_.sun_path +
                           "; set UCX_ZIPC_DIR to an existing, writable directory";
         }
@@ -58,9 +108,12 @@ Result<Descriptor> SocketName::connect(std::chrono::milliseconds timeout) const
         return socket;
     }
     if (errno == ECONNREFUSED || errno == ENOENT) {
-        return failure(UCS_ERR_UNREACHABLE,
-                       "the peer has exited or closed UCX, or its socket cannot be seen from here; "
-                       "containers must share a network namespace or UCX_ZIPC_DIR");
+        return failure(UCS_ERR_UNREACHABLE, "the peer has exited or closed UCX");
+    }
+    if (errno == EACCES) {
+        return failure(UCS_ERR_REJECTED,
+                       "this process may not use the peer's socket in UCX_ZIPC_DIR; "
+                       "run both as one user");
     }
     return system_failure("connect to a peer");
 }
@@ -83,9 +136,9 @@ Result<pid_t> pid_of_same_user(const Descriptor& socket)
     constexpr uid_t overflow_uid = 65534;
     if (peer.uid != ::geteuid() || peer.uid == overflow_uid) {
         return failure(UCS_ERR_REJECTED,
-                       "the peer runs as uid %u and this process as uid %u; "
-                       "run both as one user, other than 'nobody'",
-                       peer.uid, ::geteuid());
+                       "uid %u does not connect with uid %u; run both processes as one user, "
+                       "other than 'nobody', and map that user in any user namespace",
+                       ::geteuid(), peer.uid);
     }
     return peer.pid;
 }

@@ -12,6 +12,14 @@
 
 namespace zipc {
 
+// Stands for a network namespace or a directory: processes in different ones may not see each
+// other's sockets.
+enum class SocketSpace : std::uint64_t {};
+SocketSpace socket_space(const std::string& directory) noexcept;
+
+// Removes the sockets of this host's processes that ended with no clean-up.
+void remove_stale_sockets(const std::string& directory) noexcept;
+
 // Where a process's service thread listens: an abstract name, which vanishes with the process, or
 // a file in a directory that containers share.
 class SocketName {

@@ -160,9 +160,10 @@ public:
         return lease;
     }
 
-    // Drops the entries for which outdated(key, region) holds. It is called under the lock.
+    // Drops the entries for which outdated(key, region) holds. It is called under the lock. Gives
+    // the number of entries left.
     template <typename Outdated>
-    void invalidate_if(const Outdated& outdated)
+    std::size_t invalidate_if(const Outdated& outdated)
     {
         std::unique_lock lock(mutex_);
         for (auto next = lru_.begin(); next != lru_.end();) {
@@ -172,8 +173,10 @@ public:
                 counters_.add(Counter::cache_invalidations);
             }
         }
+        const std::size_t left = lru_.size();
         lock.unlock();
         close_unused();
+        return left;
     }
 
     // Whether some region has left the cache, and stays open only for its users.

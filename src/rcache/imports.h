@@ -44,7 +44,9 @@ public:
     {
         auto lease = cache_.acquire(key, [&] {
             // Dead entries go first, so that they cannot push live ones out.
-            drop_outdated();
+            if (--misses_until_search_ <= 0) {
+                drop_outdated();
+            }
             return open();
         });
         if (!lease) {
@@ -65,10 +67,14 @@ public:
 private:
     void drop_outdated()
     {
-        cache_.invalidate_if([](const Key&, const Region& region) { return region.is_outdated(); });
+        constexpr std::size_t entries_searched_per_miss = 16;
+        const std::size_t left = cache_.invalidate_if(
+            [](const Key&, const Region& region) { return region.is_outdated(); });
+        misses_until_search_ = static_cast<long>(left / entries_searched_per_miss);
     }
 
     Cache cache_;
+    std::atomic<long> misses_until_search_{0};
     Subscription revocations_;
 };
 

@@ -123,7 +123,7 @@ private:
         if (UCS_BIT(type) != Domain::caps.served_types || (flags & UCT_MD_MEM_FLAG_FIXED) != 0) {
             return UCS_ERR_UNSUPPORTED;
         }
-        return guarded([&] {
+        return unless_inherited(domain(md), [&] {
             auto memory = domain(md).allocate(*length);
             if (!memory) {
                 const bool quiet = (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0;
@@ -168,7 +168,7 @@ private:
         return UCS_OK;
     }
 
-    static ucs_status_t mkey_pack(abi::Md* /*md*/, uct_mem_h memh,
+    static ucs_status_t mkey_pack(abi::Md* md, uct_mem_h memh,
 #if ZIPC_SINCE(16)
                                   void* address, std::size_t length,
 #endif
@@ -180,7 +180,7 @@ private:
             wanted = Range{address_of(address), length};
         }
 #endif
-        return guarded([&] {
+        return unless_inherited(domain(md), [&] {
             if (memh == UCT_MEM_HANDLE_NULL) {
                 return report(failure(UCS_ERR_INVALID_PARAM,
                                       "a key was asked for no memory; register the memory first"));
@@ -224,7 +224,7 @@ private:
         if (key == nullptr) {
             return UCS_ERR_INVALID_PARAM;
         }
-        return guarded([&] {
+        return unless_inherited(*key, [&] {
             const auto pointer = key->pointer_to(Address{remote});
             if (!pointer) {
                 return report(pointer.error());

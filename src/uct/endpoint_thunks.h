@@ -78,7 +78,7 @@ public:
             }
             return UCS_OK;
         };
-        return guarded([&] { return self(ep).put_scattered(for_each_piece, done); });
+        return operate(ep, [&] { return self(ep).put_scattered(for_each_piece, done); });
     }
 
 private:
@@ -86,9 +86,15 @@ private:
 
     static Endpoint& self(uct_ep_h handle) noexcept { return *static_cast<Endpoint*>(handle); }
 
+    template <typename Body>
+    static auto operate(uct_ep_h ep, const Body& body) noexcept
+    {
+        return unless_inherited(*static_cast<IfaceBase*>(ep->iface), body);
+    }
     static typename Endpoint::Target target(std::uint64_t remote, uct_rkey_t rkey) noexcept
     {
-        return {Address{remote}, key_from<RemoteKey>(rkey)};
+        auto* key = key_from<RemoteKey>(rkey);
+        return {Address{remote}, likely(key != nullptr && !key->inherited()) ? key : nullptr};
     }
 
     static ConstBytes bytes(const void* data, std::size_t size) noexcept
@@ -124,46 +130,51 @@ private:
 
     static ucs_status_t check(uct_ep_h ep, unsigned /*flags*/, uct_completion_t* /*done*/) noexcept
     {
-        self(ep).check_peer();
-        return UCS_OK;
+        return operate(ep, [&] {
+            self(ep).check_peer();
+            return UCS_OK;
+        });
     }
 
     static ucs_status_t fence(uct_ep_h ep, unsigned /*flags*/) noexcept
     {
-        return guarded([&] { return self(ep).fence(); });
+        return operate(ep, [&] { return self(ep).fence(); });
     }
 
     [[gnu::flatten]] static ucs_status_t put_zcopy(uct_ep_h ep, const uct_iov_t* iov,
                                                    std::size_t count, std::uint64_t remote,
                                                    uct_rkey_t rkey, uct_completion_t* done) noexcept
     {
-        return guarded([&] { return self(ep).put({iov, count}, target(remote, rkey), done); });
+        return operate(ep, [&] { return self(ep).put({iov, count}, target(remote, rkey), done); });
     }
 
     [[gnu::flatten]] static ucs_status_t get_zcopy(uct_ep_h ep, const uct_iov_t* iov,
                                                    std::size_t count, std::uint64_t remote,
                                                    uct_rkey_t rkey, uct_completion_t* done) noexcept
     {
-        return guarded([&] { return self(ep).get({iov, count}, target(remote, rkey), done); });
+        return operate(ep, [&] { return self(ep).get({iov, count}, target(remote, rkey), done); });
     }
 
     [[gnu::flatten]] static ucs_status_t put_short(uct_ep_h ep, const void* buffer, unsigned length,
                                                    std::uint64_t remote, uct_rkey_t rkey) noexcept
     {
-        return guarded([&] { return self(ep).put(bytes(buffer, length), target(remote, rkey)); });
+        return operate(ep,
+                       [&] { return self(ep).put(bytes(buffer, length), target(remote, rkey)); });
     }
 
     [[gnu::flatten]] static ucs_status_t get_short(uct_ep_h ep, void* buffer, unsigned length,
                                                    std::uint64_t remote, uct_rkey_t rkey) noexcept
     {
         const Bytes local{static_cast<std::byte*>(buffer), length};
-        return guarded([&] { return self(ep).get(local, target(remote, rkey)); });
+        return operate(ep, [&] { return self(ep).get(local, target(remote, rkey)); });
     }
 
     static ssize_t put_bcopy(uct_ep_h ep, uct_pack_callback_t pack, void* argument,
                              std::uint64_t remote, uct_rkey_t rkey) noexcept
     {
-        return guarded([&] { return self(ep).put(Packer{pack, argument}, target(remote, rkey)); });
+        return operate(ep, [&] {
+            return self(ep).put(Packer{pack, argument}, target(remote, rkey));
+        });
     }
 
     [[gnu::flatten]] static ucs_status_t get_bcopy(uct_ep_h ep, uct_unpack_callback_t unpack,
@@ -171,7 +182,7 @@ private:
                                                    std::uint64_t remote, uct_rkey_t rkey,
                                                    uct_completion_t* done) noexcept
     {
-        return guarded([&] {
+        return operate(ep, [&] {
             return self(ep).get(Unpacker{unpack, argument}, length, target(remote, rkey), done);
         });
     }
@@ -180,7 +191,7 @@ private:
     [[gnu::flatten]] static ucs_status_t atomic_post(uct_ep_h ep, unsigned operation, Word value,
                                                      std::uint64_t remote, uct_rkey_t rkey) noexcept
     {
-        return guarded([&] {
+        return operate(ep, [&] {
             return self(ep).apply({value, 0, operation, sizeof(Word)}, target(remote, rkey),
                                   nullptr, nullptr);
         });
@@ -192,7 +203,7 @@ private:
                                                       uct_rkey_t rkey,
                                                       uct_completion_t* done) noexcept
     {
-        return guarded([&] {
+        return operate(ep, [&] {
             return self(ep).apply({value, 0, operation, sizeof(Word)}, target(remote, rkey),
                                   reinterpret_cast<std::byte*>(result), done);
         });
@@ -204,7 +215,7 @@ private:
                                                           Word* result,
                                                           uct_completion_t* done) noexcept
     {
-        return guarded([&] {
+        return operate(ep, [&] {
             return self(ep).apply({value, expected, UCT_ATOMIC_OP_CSWAP, sizeof(Word)},
                                   target(remote, rkey), reinterpret_cast<std::byte*>(result), done);
         });
@@ -214,29 +225,33 @@ private:
                                                   std::uint64_t header, const void* payload,
                                                   unsigned length) noexcept
     {
-        return guarded([&] { return self(ep).send(AmId{id}, header, bytes(payload, length)); });
+        return operate(ep, [&] { return self(ep).send(AmId{id}, header, bytes(payload, length)); });
     }
 
     static ucs_status_t am_short_iov(uct_ep_h ep, std::uint8_t id, const uct_iov_t* iov,
                                      std::size_t count) noexcept
     {
-        return guarded([&] { return self(ep).send(AmId{id}, ConstBytes{}, IoVector{iov, count}); });
+        return operate(ep, [&] {
+            return self(ep).send(AmId{id}, ConstBytes{}, IoVector{iov, count});
+        });
     }
 
     static ssize_t am_bcopy(uct_ep_h ep, std::uint8_t id, uct_pack_callback_t pack, void* argument,
                             unsigned flags) noexcept
     {
-        if (unlikely((flags & UCT_SEND_FLAG_PEER_CHECK) != 0)) {
-            self(ep).check_peer();
-        }
-        return guarded([&] { return self(ep).send(AmId{id}, Packer{pack, argument}); });
+        return operate(ep, [&] {
+            if (unlikely((flags & UCT_SEND_FLAG_PEER_CHECK) != 0)) {
+                self(ep).check_peer();
+            }
+            return self(ep).send(AmId{id}, Packer{pack, argument});
+        });
     }
 
     static ucs_status_t am_zcopy(uct_ep_h ep, std::uint8_t id, const void* header,
                                  unsigned header_length, const uct_iov_t* iov, std::size_t count,
                                  unsigned /*flags*/, uct_completion_t* /*done*/) noexcept
     {
-        return guarded([&] {
+        return operate(ep, [&] {
             return self(ep).send(AmId{id}, bytes(header, header_length), IoVector{iov, count});
         });
     }

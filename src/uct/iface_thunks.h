@@ -20,7 +20,7 @@ public:
         if ((params->open_mode & UCT_IFACE_OPEN_MODE_DEVICE) == 0) {
             return UCS_ERR_UNSUPPORTED;
         }
-        return guarded([&] {
+        return unless_inherited(*static_cast<Domain*>(md), [&] {
             static const uct_iface_ops_t ops = make_ops();
             static const abi::InternalOps internal_ops = make_internal_ops();
             auto opened = Iface::open(*static_cast<Domain*>(md));
@@ -184,27 +184,29 @@ private:
     static int is_reachable_v2(uct_iface_h handle, const abi::ReachableParams* params) noexcept
     {
         bool reachable = false;
-        guarded([&] {
+        unless_inherited(self(handle), [&] {
             const IfaceAddress* peer = iface_in(params);
             Outcome outcome = check_addresses(device_in(params), peer);
             if (outcome && peer != nullptr) {
-                outcome = self(handle).reach(peer->process);
+                outcome = self(handle).reach(*peer);
             }
             reachable = static_cast<bool>(outcome);
             if (!reachable) {
-                give_reason(outcome.error(), params);
+                give_reason(self(handle).node(), outcome.error(), params);
             }
+            return UCS_OK;
         });
         return reachable ? 1 : 0;
     }
 
     // Other hosts and departed peers are ordinary. Anything else costs speed, so it is a warning.
-    static void give_reason(const Error& reason, const abi::ReachableParams* params)
+    static void give_reason(Node& node, const Error& reason, const abi::ReachableParams* params)
     {
         using Params = abi::ReachableParams;
         const bool ordinary =
             reason.status == UCS_ERR_UNREACHABLE || reason.status == UCS_ERR_CONNECTION_RESET;
-        log(ordinary ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+        log(ordinary || !node.take_turn_to_explain(reason.text) ? UCS_LOG_LEVEL_DIAG
+                                                                : UCS_LOG_LEVEL_WARN,
             "a peer is unreachable: " + reason.text);
         constexpr std::uint64_t wants_text = Params::has_info | Params::has_info_length;
         if ((params->field_mask & wants_text) == wants_text && params->info_string != nullptr) {
@@ -225,7 +227,7 @@ private:
 
     static ucs_status_t ep_create(const uct_ep_params_t* params, uct_ep_h* handle) noexcept
     {
-        return guarded([&] {
+        return unless_inherited(self(params->iface), [&] {
             constexpr std::uint64_t addresses =
                 UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
             const auto* peer = reinterpret_cast<const IfaceAddress*>(params->iface_addr);
@@ -238,10 +240,13 @@ private:
             if (const Outcome checked = check_addresses(device, peer); !checked) {
                 return report(checked.error());
             }
-            auto endpoint = Endpoint::connect(self(params->iface), *peer);
+            const Outcome reached = self(params->iface).reach(*peer);
+            auto endpoint =
+                reached ? Endpoint::connect(self(params->iface), *peer) : reached.error();
             if (!endpoint) {
-                return report({endpoint.error().status,
-                               "cannot create an endpoint: " + endpoint.error().text});
+                const auto& [status, text] = endpoint.error();
+                return report({status == UCS_ERR_REJECTED ? UCS_ERR_UNREACHABLE : status,
+                               "cannot create an endpoint: " + text});
             }
             const ucs_status_t status = (*endpoint)->join_ucx(self(params->iface));
             if (status == UCS_OK) {
@@ -308,7 +313,7 @@ private:
 
     static ucs_status_t fence(uct_iface_h handle, unsigned /*flags*/) noexcept
     {
-        return guarded([&] { return self(handle).fence(); });
+        return unless_inherited(self(handle), [&] { return self(handle).fence(); });
     }
 };
 

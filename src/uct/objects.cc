@@ -39,18 +39,30 @@ IfaceBase::~IfaceBase()
     }
 }
 
-Outcome IfaceBase::reach(ProcessId peer) const
+Outcome IfaceBase::reach(const IfaceAddress& peer) const
 {
-    const auto owner = node_.owner(peer);
+    const auto owner = node_.owner(peer.process);
     // UCP asks again when a departed peer's wireup message arrives, and 1.13 aborts if the answer
     // has changed.
-    const auto leads_there = [peer](const EndpointBase* endpoint) {
-        return endpoint->peer() == peer;
+    const auto leads_there = [&peer](const EndpointBase* endpoint) {
+        return endpoint->peer() == peer.process;
     };
     if (owner || std::any_of(endpoints_.begin(), endpoints_.end(), leads_there)) {
         return Done{};
     }
+    if (owner.error().status == UCS_ERR_UNREACHABLE && peer.space != node_.space()) {
+        return failure(UCS_ERR_REJECTED,
+                       "its socket cannot be seen from here; let the containers share a network "
+                       "namespace, or set UCX_ZIPC_DIR in each to one shared directory");
+    }
     return owner.error();
+}
+
+ucs_status_t refuse_inherited() noexcept
+{
+    log(UCS_LOG_LEVEL_ERROR,
+        "a forked child cannot use what its parent opened; open UCX anew in the child");
+    return UCS_ERR_INVALID_PARAM;
 }
 
 ucs_status_t EndpointBase::join_ucx(IfaceBase& parent)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/result.h"
 #include "peer/address.h"
@@ -59,9 +60,9 @@ public:
     [[nodiscard]] Node& node() const noexcept { return node_; }
     [[nodiscard]] IfaceAddress address() const noexcept
     {
-        return {WireVersion::current, node_.id(), id_};
+        return {WireVersion::current, node_.id(), id_, node_.space()};
     }
-    Outcome reach(ProcessId peer) const;
+    Outcome reach(const IfaceAddress& peer) const;
 
     // The handler may not keep the bytes. The id is below UCT_AM_ID_MAX.
     void deliver(AmId id, Bytes message) const
@@ -108,6 +109,8 @@ public:
     [[nodiscard]] ProcessId peer() const noexcept { return peer_address_.process; }
     [[nodiscard]] const IfaceAddress& peer_address() const noexcept { return peer_address_; }
 
+    std::optional<Clock::time_point> report_due;  // Of its peer's loss, once that has been seen.
+
 protected:
     explicit EndpointBase(const IfaceAddress& peer) noexcept : abi::BaseEp{}, peer_address_(peer) {}
     ~EndpointBase();
@@ -122,6 +125,21 @@ private:
     const IfaceAddress peer_address_;
     bool joined_ = false;
 };
+
+// Refuses a call on an object of the parent process.
+[[gnu::cold]] ucs_status_t refuse_inherited() noexcept;
+
+// Runs a call that a forked child may not make on what it inherited: the memory behind that is
+// not mapped there.
+template <typename Body>
+[[gnu::always_inline]] inline auto unless_inherited(const ForkStamp& object, Body&& body) noexcept
+    -> decltype(body())
+{
+    if (unlikely(object.inherited())) {
+        return refuse_inherited();
+    }
+    return guarded(std::forward<Body>(body));
+}
 
 // Reports one operation as done, and runs the completion's callback after its last.
 inline void complete(uct_completion_t& done, ucs_status_t status)

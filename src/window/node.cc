@@ -25,7 +25,10 @@ Result<std::shared_ptr<Node>> Node::start(const NodeSettings& settings)
 }
 
 Node::Node(NodeSettings settings, ProcessId id)
-    : settings_(std::move(settings)), id_(id), report_(settings_.report_pattern)
+    : settings_(std::move(settings)),
+      id_(id),
+      space_(socket_space(settings_.socket_directory)),
+      report_(settings_.report_pattern)
 {
 }
 
@@ -34,6 +37,7 @@ Node::~Node()
     if (loop_) {
         loop_->stop();
     }
+    remove_stale_sockets(settings_.socket_directory);
 }
 
 Outcome Node::open()
@@ -42,10 +46,13 @@ Outcome Node::open()
     if (!name) {
         return name.error();
     }
-    auto table = WindowTable::make(id_);
-    if (!table) {
-        return table.error();
+    remove_stale_sockets(settings_.socket_directory);
+    auto landmark = make_landmark(id_);
+    auto table = WindowTable::make();
+    if (!landmark || !table) {
+        return landmark ? table.error() : landmark.error();
     }
+    landmark_ = std::move(*landmark);
     table_ = std::move(*table);
     auto loop = EventLoop::start(table_->header().lifeline);
     if (!loop) {
@@ -59,6 +66,7 @@ Outcome Node::open()
     server_ = std::move(*server);
     table_service_ = server_->serve<TableRequest>(
         [this](const TableRequest& request, Server::Call& call) { return answer(request, call); });
+    callers_watch_ = server_->on_departure([this] { tell_of_departure(); });
     return Done{};
 }
 
@@ -67,7 +75,7 @@ Outcome Node::answer(const TableRequest& request, Server::Call& call) const
     if (request.owner != id_) {
         return failure(UCS_ERR_UNREACHABLE, "it is not the process that the address names");
     }
-    return call.answer(TableRequest::Reply{address_of(&table_->header().owner)}, {&table_->file()});
+    return call.answer(TableRequest::Reply{address_of(landmark_.data())}, {&table_->file()});
 }
 
 Result<std::shared_ptr<Owner>> Node::owner(ProcessId id, Link::Timeout patience)
@@ -77,8 +85,15 @@ Result<std::shared_ptr<Owner>> Node::owner(ProcessId id, Link::Timeout patience)
         return known->second;
     }
     lock.unlock();
-    const auto connected = connect(id, patience);
+    // UCP asks many times for one endpoint, and a stopped peer must not cost it the deadline each
+    // time.
+    constexpr Link::Timeout second_patience{500};
+    const bool was_silent = id == last_silent_;
+    const auto connected = connect(id, was_silent ? std::min(patience, second_patience) : patience);
     if (!connected) {
+        if (connected.error().status == UCS_ERR_TIMED_OUT && patience == timeout()) {
+            last_silent_ = id;
+        }
         return connected.error();
     }
     const std::lock_guard relock(owners_mutex_);
@@ -112,19 +127,52 @@ Subscription Node::on_revocation(EventLoop::Handler handler)
     return loop_->add_to(revocation_handlers_, std::move(handler));
 }
 
+void Node::announce_closing() const noexcept
+{
+    ++table_->header().interfaces_closed;
+    server_->send_notice(Server::Audience::everyone);
+}
+
+Subscription Node::on_departure(EventLoop::Handler handler)
+{
+    return loop_->add_to(departure_handlers_, std::move(handler));
+}
+
+bool Node::take_turn_to_explain(const std::string& reason)
+{
+    constexpr std::size_t max_remembered = 1024;
+    const std::lock_guard lock(explained_mutex_);
+    if (explained_.size() == max_remembered) {
+        explained_.clear();
+    }
+    return explained_.insert(reason).second;
+}
+
+void Node::tell_of_departure()
+{
+    for (const auto& handler : departure_handlers_) {
+        handler();
+    }
+}
+
 void Node::review_owners()
 {
     std::vector<std::shared_ptr<Owner>> departed;
+    bool has_closed_some = false;
     {
         const std::lock_guard lock(owners_mutex_);
         for (auto entry = owners_.begin(); entry != owners_.end();) {
             if (entry->second->link().is_open()) {
+                has_closed_some |= entry->second->take_news_of_closing();
                 ++entry;
             } else {
                 departed.push_back(entry->second);
                 entry = owners_.erase(entry);
             }
         }
+    }
+    if (has_closed_some || !departed.empty()) {
+        tell_of_departure();
     }
     for (const auto& handler : revocation_handlers_) {
         handler();

@@ -5,6 +5,7 @@
 #include "window/owner.h"
 
 #include <unordered_map>
+#include <unordered_set>
 
 namespace zipc {
 
@@ -32,6 +33,8 @@ public:
     [[nodiscard]] Server& server() const noexcept { return *server_; }
     [[nodiscard]] IfaceId new_iface_id() noexcept { return IfaceId{++ifaces_made_}; }
 
+    [[nodiscard]] SocketSpace space() const noexcept { return space_; }
+
     // Connects on first use.
     Result<std::shared_ptr<Owner>> owner(ProcessId id, Link::Timeout patience);
     Result<std::shared_ptr<Owner>> owner(ProcessId id) { return owner(id, timeout()); }
@@ -42,22 +45,43 @@ public:
     // The handler runs on the service thread whenever some owner has revoked a window or gone.
     Subscription on_revocation(EventLoop::Handler handler);
 
+    // Tells all peers that an interface has closed.
+    void announce_closing() const noexcept;
+
+    // The handler runs on the service thread whenever some peer has gone or closed an interface.
+    Subscription on_departure(EventLoop::Handler handler);
+
+    // False if this reason has been given before: UCP asks about each peer many times.
+    [[nodiscard]] bool take_turn_to_explain(const std::string& reason);
+
 private:
     Node(NodeSettings settings, ProcessId id);
     Outcome open();
     Outcome answer(const TableRequest& request, Server::Call& call) const;
     Result<std::shared_ptr<Owner>> connect(ProcessId id, Link::Timeout patience);
     void review_owners();
+    void tell_of_departure();
 
     const NodeSettings settings_;
     const ProcessId id_;
+    const SocketSpace space_;
     const Report report_;
+    Mapping landmark_;
     std::atomic<std::uint64_t> ifaces_made_{0};
     std::unique_ptr<WindowTable> table_;
     std::unique_ptr<EventLoop> loop_;
     std::unique_ptr<Server> server_;
     Subscription table_service_;
-    std::list<EventLoop::Handler> revocation_handlers_;  // Guarded by the loop's pause().
+    Subscription callers_watch_;
+
+    // Guarded by the loop's pause().
+    std::list<EventLoop::Handler> revocation_handlers_;
+    std::list<EventLoop::Handler> departure_handlers_;
+
+    std::atomic<ProcessId> last_silent_{ProcessId::none};
+
+    std::mutex explained_mutex_;
+    std::unordered_set<std::string> explained_;
 
     std::mutex owners_mutex_;  // No Owner is destroyed under it, for that pauses the loop.
     std::unordered_map<ProcessId, std::shared_ptr<Owner>> owners_;

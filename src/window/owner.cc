@@ -13,7 +13,7 @@ Result<std::shared_ptr<Owner>> Owner::greet(ProcessId id, std::unique_ptr<Link> 
     if (!table) {
         return table.error();
     }
-    auto memory = ProcessMemory::probe(link->pid(), answer->reply.id_address, id);
+    auto memory = ProcessMemory::probe(link->pid(), answer->reply.landmark, id);
     return std::shared_ptr<Owner>(
         new Owner(id, std::move(link), std::move(*table), std::move(memory)));
 }

@@ -11,7 +11,7 @@ struct TableRequest {
     static constexpr Topic topic = Topic::window_table;
     struct Reply {
         static constexpr std::size_t file_count = 1;
-        Address id_address;  // Of TableHeader::owner, for probing the kernel path.
+        Address landmark;
     };
     ProcessId owner;
 };
@@ -27,8 +27,25 @@ public:
     [[nodiscard]] const TableView& table() const noexcept { return table_; }
     [[nodiscard]] bool is_alive() const noexcept { return table_.header().lifeline.is_held(); }
 
-    // Its address space, or why the kernel keeps us out.
-    [[nodiscard]] const Result<ProcessMemory>& memory() const noexcept { return memory_; }
+    // Its address space, unless the kernel keeps us out.
+    [[nodiscard]] const ProcessMemory* memory() const noexcept
+    {
+        return memory_ && shut_out_by_.load(std::memory_order_relaxed) == 0 ? &*memory_ : nullptr;
+    }
+    [[nodiscard]] Error why_no_memory() const
+    {
+        return memory_ ? memory_->explain(shut_out_by_, {}) : memory_.error();
+    }
+
+    // The kernel path has failed with this errno. Either process may lock itself down at any time.
+    void note_shut_out(int code) const noexcept { shut_out_by_ = code; }
+
+    // Whether it has closed an interface since the service thread last asked.
+    [[nodiscard]] bool take_news_of_closing() noexcept
+    {
+        const std::uint64_t closed = table_.header().interfaces_closed;
+        return std::exchange(interfaces_closed_, closed) != closed;
+    }
 
     // Whether a mapping of this window is still worth keeping.
     [[nodiscard]] bool still_offers(WindowName window) const noexcept
@@ -56,7 +73,9 @@ private:
     const std::unique_ptr<Link> link_;
     const TableView table_;
     const Result<ProcessMemory> memory_;
+    mutable std::atomic<int> shut_out_by_{0};
     std::atomic<unsigned> warned_{0};
+    std::uint64_t interfaces_closed_ = 0;
 };
 
 }  // namespace zipc

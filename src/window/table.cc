@@ -1,5 +1,7 @@
 #include "window/table.h"
 
+#include "base/limits.h"
+
 #include <algorithm>
 
 namespace zipc {
@@ -34,15 +36,14 @@ std::optional<WindowFacts> read_in(Span<Slot> slots, WindowName name) noexcept
 
 }  // namespace
 
-Result<std::unique_ptr<WindowTable>> WindowTable::make(ProcessId owner)
+Result<std::unique_ptr<WindowTable>> WindowTable::make()
 {
     // The file is sparse: only slots that have been used take memory.
-    auto memory = SharedMemory::make(
-        "zipc-windows", std::clamp(max_shared_file_size(), smallest_table, largest_table));
+    auto memory = SharedMemory::make("zipc-windows",
+                                     std::clamp(max_file_size(), smallest_table, largest_table));
     if (!memory) {
         return memory.error();
     }
-    memory->mapping.as<TableHeader>().owner = owner;
     return std::unique_ptr<WindowTable>(new WindowTable(std::move(*memory)));
 }
 

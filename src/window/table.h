@@ -54,7 +54,7 @@ static_assert(sizeof(Slot) == 32 && std::atomic<WindowId>::is_always_lock_free);
 // The slots follow it.
 struct TableHeader {
     alignas(cache_line) Lifeline lifeline;
-    ProcessId owner;
+    std::atomic<std::uint64_t> interfaces_closed;
 };
 
 // The owner's side.
@@ -87,7 +87,7 @@ public:
         WindowId id_;
     };
 
-    static Result<std::unique_ptr<WindowTable>> make(ProcessId owner);
+    static Result<std::unique_ptr<WindowTable>> make();
 
     // Each gives nothing if the table is full.
     std::optional<Listing> list(WindowFacts facts);

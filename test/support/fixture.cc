@@ -62,11 +62,17 @@ CounterValues ProcessTest::counters() const
     return read_counters(scratch() / (std::to_string(::getpid()) + ".json"));
 }
 
+void leave()
+{
+    const bool passed = passed_so_far();
+    std::fflush(nullptr);
+    ::_exit(passed ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
 void crash()
 {
     if (!passed_so_far()) {
-        std::fflush(nullptr);
-        ::_exit(EXIT_FAILURE);
+        leave();
     }
     die();
 }

@@ -32,4 +32,13 @@ private:
 // Like die(), but an expectation that has failed so far still fails the test.
 [[noreturn]] void crash();
 
+// The same, but the process exits, with no clean-up.
+[[noreturn]] void leave();
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool has_sanitizer = true;
+#else
+inline constexpr bool has_sanitizer = false;
+#endif
+
 }  // namespace zipc::test

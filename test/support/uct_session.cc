@@ -88,7 +88,8 @@ ucs_status_t open_domain(uct_component_h component, uct_md_h* md)
     return status;
 }
 
-UctSession::UctSession(const char* transport) : component(find_component(transport))
+// Delegating makes the destructor run if a step throws.
+UctSession::UctSession(const char* transport) : UctSession(find_component(transport))
 {
     must(open_domain(component, &md));
     must(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, &async_));
@@ -128,10 +129,14 @@ UctSession::~UctSession()
     for (uct_ep_h ep : endpoints_) {
         uct_ep_destroy(ep);
     }
-    uct_iface_close(iface);
-    uct_worker_destroy(worker);
-    ucs_async_context_destroy(async_);
-    uct_md_close(md);
+    if (iface != nullptr) {
+        uct_iface_close(iface);
+    }
+    if (md != nullptr) {
+        uct_worker_destroy(worker);
+        ucs_async_context_destroy(async_);
+        uct_md_close(md);
+    }
 }
 
 UctAddress UctSession::address() const

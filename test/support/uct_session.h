@@ -78,9 +78,10 @@ public:
     uct_iface_h iface = nullptr;
     uct_iface_attr_t attributes{};
     Handler on_message;
-    std::function<void(uct_ep_h, ucs_status_t)> on_failure;
+    std::function<void(uct_ep_h, ucs_status_t)> on_failure = [](uct_ep_h, ucs_status_t) {};
 
 private:
+    explicit UctSession(uct_component_h found) : component(found) {}
     void open_iface(const char* transport);
 
     ucs_async_context_t* async_ = nullptr;

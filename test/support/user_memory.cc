@@ -59,7 +59,7 @@ UserMemory::UserMemory(MemorySource source, std::size_t size, std::byte* fixed) 
         flags = MAP_PRIVATE;
         [[fallthrough]];
     case MemorySource::memfd:
-        file_ = ::memfd_create(name.c_str(), 0);
+        file_ = ::memfd_create(name.c_str(), MFD_CLOEXEC);
     }
     require_call(source == MemorySource::anonymous || ::ftruncate(file_, offset + size) == 0,
                  "ftruncate");

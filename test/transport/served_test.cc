@@ -209,7 +209,7 @@ TEST_F(Served, CancelledOrDestroyedOperationsEndOnceAndLeaveTheirBuffersAlone)
                 stage.session.progress_until([&] {
                     return stage.counter.get(all_of(counter), 0, Layout::short_) == UCS_OK;
                 });
-                EXPECT_EQ(word_in(all_of(counter)), 1);
+                EXPECT_EQ(word_in(all_of(counter)), 0);
             }
             EXPECT_TRUE(fetch.came_once_with(UCS_ERR_CANCELED) &&
                         behind.came_once_with(UCS_ERR_CANCELED));

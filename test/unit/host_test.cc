@@ -118,6 +118,18 @@ TEST_F(Mail, MessageWhoseSenderNeverRangIsStillFound)
     EXPECT_EQ(poll(a_long_while), 1);
 }
 
+TEST_F(Mail, MessageIsFoundAtOnceWhateverPollItArrivesBefore)
+{
+    Outbox& sender = add_sender();
+    for (unsigned quiet_polls = 0; quiet_polls < 1100; ++quiet_polls) {
+        ASSERT_TRUE(inbox_->arm());
+        poll(quiet_polls);
+        ASSERT_TRUE(try_send(sender.writer(), sender, 8, 0));
+        ASSERT_EQ(poll(1), 1) << quiet_polls;
+        poll(511 - quiet_polls % 256);  // Up to a tick, which sees the traffic.
+    }
+}
+
 TEST_F(Mail, ClosedSendersRingGoesAfterItsLastMessage)
 {
     Outbox& sender = add_sender();

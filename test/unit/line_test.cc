@@ -61,7 +61,7 @@ TEST(Requests, NoneReachesPastItsWindowWhateverItSays)
     Blob space(Guarded::space_for(size));
     const Guarded target(space.data(), 8, size);
     target.arm(1);
-    const auto table = std::move(*WindowTable::make(ProcessId{1}));
+    const auto table = std::move(*WindowTable::make());
     const auto listing = table->list({{address_of(target.inner.data), size}, WindowId::none});
     OwnWindows windows(*table);
     Client client(std::move(*Mapping::of_private_memory(sizeof(LineLayout))), ProcessId{2}, {});

@@ -110,6 +110,34 @@ TEST_F(Service, RefusesOtherVersionsAndMalformedRequests)
     EXPECT_EQ(status_of({WireVersion::current, Doubling::topic}, bytes_of(request)), UCS_OK);
 }
 
+TEST_F(Service, QueueOfCallersDoesNotHoldUpARequest)
+{
+    constexpr std::size_t callers = 100;
+    const auto socket = name_.connect(10s);
+    std::atomic<std::size_t> open_at_request{0};
+    doubling_ = server_->serve<Doubling>([&](Doubling, Server::Call&) {
+        open_at_request = count_descriptors();
+        return Done{};
+    });
+    const auto ask = [&] {
+        open_at_request = 0;
+        EXPECT_TRUE(send_message(*socket, {WireVersion::current, Doubling::topic}, bytes_of(1)));
+    };
+    ask();
+    spin_until([&] { return open_at_request != 0; });
+    std::vector<Descriptor> queue;
+    auto stopped = loop_->pause();
+    while (queue.size() < callers) {
+        queue.push_back(std::move(*name_.connect(10s)));
+    }
+    const std::size_t before = count_descriptors();
+    ask();
+    stopped.unlock();
+    spin_until([&] { return open_at_request != 0; });
+    EXPECT_LT(open_at_request, before + callers / 2);
+    spin_until([&] { return count_descriptors() == before + callers; });
+}
+
 TEST(ProcessMemory, ProbeRefusesAPidThatIsAnotherProcessOrUnseen)
 {
     ProcessId id{77};

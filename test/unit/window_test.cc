@@ -61,7 +61,7 @@ TEST(Key, NarrowsButNeverWidens)
 
 TEST(Table, ReusesSlotsButNeverIds)
 {
-    const auto table = std::move(*WindowTable::make(ProcessId{1}));
+    const auto table = std::move(*WindowTable::make());
     const auto view = TableView::map(table->file());
     std::optional first = table->list({some_range});
     const WindowName old_name = first->name();
@@ -77,7 +77,7 @@ TEST(Table, ReusesSlotsButNeverIds)
 
 TEST(Table, SaysWhenItIsFullAndRecovers)
 {
-    const auto table = std::move(*WindowTable::make(ProcessId{1}));
+    const auto table = std::move(*WindowTable::make());
     std::vector<WindowTable::Listing> listings;
     while (auto listing = table->list({some_range})) {
         listings.push_back(std::move(*listing));
