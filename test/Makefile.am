@@ -28,7 +28,7 @@ libfixture_a_SOURCES = \
 	test/support/user_memory.cc test/support/user_memory.h
 TEST_LIBS = libfixture.a libsessions.a $(CORE_LIBS) $(UCP_LIBS) -lgtest
 
-check_PROGRAMS = unit-tests transport-tests
+check_PROGRAMS = unit-tests transport-tests fault-tests
 unit_tests_SOURCES = \
 	test/unit/base_test.cc \
 	test/unit/batch_test.cc \
@@ -58,6 +58,23 @@ transport_tests_SOURCES = \
 	test/transport/user_mapping_test.cc
 transport_tests_LDADD = $(TEST_LIBS)
 transport_tests_LDFLAGS = $(UCX_LDFLAGS)
+
+fault_tests_SOURCES = \
+	test/faults/container_test.cc \
+	test/faults/death_test.cc \
+	test/faults/guest_test.cc \
+	test/faults/interposer.cc \
+	test/faults/interposer.h \
+	test/faults/leftover_test.cc \
+	test/faults/limit_test.cc \
+	test/faults/namespaces.cc \
+	test/faults/namespaces.h \
+	test/faults/peer.cc \
+	test/faults/peer.h \
+	test/faults/stranger_test.cc \
+	test/faults/system_call_test.cc
+fault_tests_LDADD = $(TEST_LIBS)
+fault_tests_LDFLAGS = $(UCX_LDFLAGS)
 
 # The GPU tests compare with stock UCX's CUDA modules, which Debian's package lacks.
 if TEST_CUDA

@@ -1,0 +1,308 @@
+// The process is the application's: it forks, takes signals, exits, unloads UCX and shares cores.
+
+#include "faults/peer.h"
+#include "support/logs.h"
+#include "support/shell.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <thread>
+
+namespace zipc::test {
+namespace {
+
+class Guest : public ByApi {
+protected:
+    // Both sides call `prepare` before they open UCX, and `interlude` between transfers.
+    void work_with(const std::function<void()>& prepare, const std::function<void()>& interlude)
+    {
+        const auto either = [&](const Wire& wire) {
+            prepare();
+            {
+                Peer peer(GetParam());
+                peer.party().pair_up(wire);
+                work_both_ways(peer, wire, interlude);
+                EXPECT_EQ(peer.failures(), 0);
+                wire.meet();
+            }
+            EXPECT_TRUE(shows_the_work(counters()));
+            leave();
+        };
+        run_pair(either, either);
+    }
+};
+using Lodger = ProcessTest;
+INSTANTIATE_TEST_SUITE_P(, Guest, ByApi::both(), ByApi::name);
+
+int status_of_child(const std::function<void()>& body)
+{
+    std::fflush(nullptr);
+    const pid_t child = ::fork();
+    if (child == 0) {
+        EXPECT_NO_THROW(body());
+        leave();
+    }
+    int status = -1;
+    ::waitpid(child, &status, 0);
+    return status;
+}
+
+TEST_P(Guest, ForksAndCommandsBetweenTransfersDisturbNothing)
+{
+    work_with([] {},
+              [] {
+                  EXPECT_EQ(std::system("true"), 0);
+                  EXPECT_EQ(status_of_child([] { EXPECT_EQ(count_mappings("zipc-ring"), 0); }), 0);
+              });
+}
+
+TEST_F(Lodger, NoDescriptorSurvivesExec)
+{
+    const auto either = [this](const Wire& wire) {
+        const auto inherited = [] {
+            std::string numbers;
+            for (int number = 0; number < 1024; ++number) {
+                numbers += ::fcntl(number, F_GETFD) == 0 ? std::to_string(number) + ' ' : "";
+            }
+            return numbers;
+        };
+        const std::string before = inherited();
+        set_variable("UCX_ZIPC_DIR", scratch());
+        Peer peer(Api::uct);
+        peer.party().pair_up(wire);
+        work_both_ways(peer, wire, [&] { EXPECT_EQ(inherited(), before); });
+    };
+    run_pair(either, either);
+}
+
+TEST_F(Lodger, ForkedChildIsRefusedWhatItInheritedAndOpensItsOwn)
+{
+    run_alone([] {
+        UctSession session;
+        const UctWindow window(session, Backing::registered, KiB);
+        fill(window.bytes(), 1);
+        const UctAddress parent = session.address();
+        const Offer offer = window.offer();
+        UctRemote remote(session, session.connect(parent), offer);
+        const auto child = [&] {
+            Blob zeros(64);
+            uct_ep_h ep = nullptr;
+            std::byte* pointer = nullptr;
+            for (const Layout layout : all_layouts) {
+                EXPECT_EQ(remote.start_put(all_of(zeros), 0, layout), UCS_ERR_INVALID_PARAM);
+                EXPECT_EQ(remote.start_get(all_of(zeros), 0, layout), UCS_ERR_INVALID_PARAM);
+                EXPECT_EQ(send_message(remote.ep, all_of(zeros), layout), UCS_ERR_INVALID_PARAM);
+            }
+            EXPECT_EQ(remote.pointer(0, &pointer), UCS_ERR_INVALID_PARAM);
+            EXPECT_THROW(window.offer(), std::runtime_error);
+            take_logs();
+            EXPECT_EQ(session.try_connect(parent, &ep), UCS_ERR_INVALID_PARAM);
+            EXPECT_TRUE(logged_once("open UCX anew"));
+
+            UctSession own;
+            remote.ep = own.connect(parent);
+            EXPECT_EQ(remote.start_put(all_of(zeros), 0, Layout::short_), UCS_ERR_INVALID_PARAM);
+            EXPECT_TRUE(logged_once("key"));
+            EXPECT_TRUE(UctRemote(own, remote.ep, offer).holds_pattern(KiB, 1));
+        };
+        ::prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        EXPECT_EQ(status_of_child(child), 0);
+        EXPECT_TRUE(remote.holds_pattern(KiB, 1));
+    });
+}
+
+TEST_P(Guest, DeathIsSeenThoughAForkedChildLivesOn)
+{
+    const auto parent = [](const Wire& wire) {
+        Peer peer(GetParam());
+        peer.party().pair_up(wire);
+        peer.swap_messages(8);
+        peer.wait(wire);
+        if (::fork() == 0) {
+            wire.wait_for_exit();
+            ::_exit(0);
+        }
+        crash();
+    };
+    run_pair(parent, [](const Wire& wire) {
+        Peer peer(GetParam());
+        peer.party().pair_up(wire);
+        peer.swap_messages(8);
+        wire.signal();
+        peer.sleep_until([&] { return peer.failures() == 1; });
+        take_logs();
+    });
+}
+
+std::atomic<unsigned> signals_taken{0};
+std::atomic<unsigned> signals_on_zipcs_threads{0};
+
+void take_signals_all_the_time()
+{
+    struct sigaction action {};  // With no SA_RESTART.
+    action.sa_handler = [](int) {
+        std::array<char, 16> thread{};
+        ::prctl(PR_GET_NAME, thread.data());
+        ++(std::strncmp(thread.data(), "zipc-", 5) == 0 ? signals_on_zipcs_threads : signals_taken);
+    };
+    ::sigaction(SIGALRM, &action, nullptr);
+    const itimerval often{{0, 100}, {0, 100}};
+    ::setitimer(ITIMER_REAL, &often, nullptr);
+}
+
+TEST_P(Guest, StreamOfSignalsInterruptsNothingAndNeverReachesOurThreads)
+{
+    work_with(take_signals_all_the_time, [] {
+        // Any thread that would take them has its chance now.
+        sigset_t alarm{};
+        ::sigaddset(&alarm, SIGALRM);
+        ::pthread_sigmask(SIG_BLOCK, &alarm, nullptr);
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+        ::pthread_sigmask(SIG_UNBLOCK, &alarm, nullptr);
+        EXPECT_GT(signals_taken, 0);
+        EXPECT_EQ(signals_on_zipcs_threads, 0);
+    });
+}
+
+TEST_P(Guest, WritesToAClosedStandardStreamReachNoSharedMemory)
+{
+    work_with([] { ::close(STDIN_FILENO); },
+              [] {
+                  std::array<char, PATH_MAX> file{};
+                  const bool is_open = ::readlink("/proc/self/fd/0", file.data(), file.size()) > 0;
+                  EXPECT_FALSE(is_open && std::strstr(file.data(), "memfd:zipc-") != nullptr);
+              });
+}
+
+TEST_F(Lodger, OwnerWhoseMainThreadHasEndedIsStillReached)
+{
+    const auto owner = [](const Wire& wire) {
+        static Peer peer(Api::uct);
+        peer.party().pair_up(wire);
+        static const Stall stall(peer);
+        wire.send_value(::getpid());
+        stall.offer(wire);
+        std::thread([wire] { wire.wait(), leave(); }).detach();
+        ::syscall(SYS_exit, 0);
+    };
+    run_pair(owner, [](const Wire& wire) {
+        Peer peer(Api::uct);
+        peer.party().pair_up(wire);
+        const std::string stat = "/proc/" + std::to_string(wire.receive_value<pid_t>()) + "/stat";
+        spin_until([&] { return read_file(stat).find(") Z ") != std::string::npos; });
+        for (Reach& remote : Reach::receive_all(peer, wire)) {
+            EXPECT_TRUE(remote.holds_pattern(Stall::size, Stall::seed));
+        }
+        wire.signal();
+    });
+}
+
+TEST_P(Guest, ExitWithEverythingOpenAndPeersAtWorkIsQuiet)
+{
+    const auto owner = [](const Wire& wire) {
+        set_variable("UCX_ZIPC_HELPERS", "1");
+        Peer peer(GetParam());
+        peer.party().pair_up(wire);
+        work_both_ways(peer, wire);
+        const Stall stall(peer);
+        stall.offer(wire);
+        wire.wait();
+        std::exit(HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+    };
+    run_pair(owner, [](const Wire& wire) {
+        Peer peer(GetParam());
+        peer.party().pair_up(wire);
+        work_both_ways(peer, wire);
+        auto remotes = Reach::receive_all(peer, wire);
+        wire.signal();
+        Blob word(8);
+        const Verb verb = peer.has_atomics() ? Verb::fetch_and_add : Verb::get;
+        spin_until([&] { return remotes[1].finish(verb, all_of(word)) != UCS_OK; });
+        take_logs();
+    });
+}
+
+TEST_F(Lodger, UcxMayBeUnloadedAndLoadedAgain)
+{
+    const Output output = run_shell(scratch(), R"(
+        cat >guest.py <<'END'
+import ctypes, _ctypes, os, sys
+for _ in range(3):
+    ucp = ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+    major, minor, patch = (ctypes.c_uint() for _ in range(3))
+    ucp.ucp_get_version(*map(ctypes.byref, (major, minor, patch)))
+    context, tags_only = ctypes.c_void_p(), (ctypes.c_uint64 * 16)(1, 1)
+    assert ucp.ucp_init_version(major, minor, tags_only, None, ctypes.byref(context)) == 0
+    assert "zipc-windows" in open("/proc/self/maps").read()
+    ucp.ucp_cleanup(context)
+    _ctypes.dlclose(ucp._handle)
+    assert "zipc-windows" not in open("/proc/self/maps").read()
+if os.fork() == 0:
+    os._exit(0)
+print("child", os.wait()[1])
+END
+        ucp=$(ldd "$TOOLS_OF_UCX/ucx_info" | awk '/libucp/ { print $3 }')
+        ASAN_OPTIONS=detect_leaks=0 UCX_TLS=zipc,self "$ZIPC" run python3 guest.py "$ucp")");
+    EXPECT_EQ(output.text, "child 0\n");
+    EXPECT_EQ(output.exit_code, 0);
+}
+
+TEST_P(Guest, SixteenRanksShareOneCore)
+{
+    const auto pin = [core = ::sched_getcpu()] {
+        cpu_set_t one{};
+        CPU_SET(core, &one);
+        ASSERT_EQ(::sched_setaffinity(0, sizeof(one), &one), 0);
+    };
+    constexpr std::uint64_t additions = 50;
+    Job job;
+    job.spokes = 15;
+    job.spoke = [&](const Wire& wire, std::size_t) {
+        pin();
+        {
+            Peer peer(GetParam(), UCP_ERR_HANDLING_MODE_NONE);
+            peer.party().pair_up(wire);
+            auto remotes = Reach::receive_all(peer, wire);
+            Blob word(8);
+            for (Reach& remote : remotes) {
+                EXPECT_TRUE(remote.holds_pattern(MiB, Stall::seed));
+                for (std::uint64_t done = 0; done < additions; ++done) {
+                    must(remote.finish(Verb::fetch_and_add, all_of(word), MiB));
+                }
+            }
+            wire.meet();
+        }
+        EXPECT_EQ(counters().at("atomics"), additions * all_window_kinds.size());
+    };
+    job.hub = [&](const std::vector<Wire>& wires) {
+        pin();
+        Peer peer(GetParam(), UCP_ERR_HANDLING_MODE_NONE);
+        const Stall stall(peer);
+        const auto sum_in = [](const auto& window) {
+            return *reinterpret_cast<std::uint64_t*>(window->bytes.data + MiB);
+        };
+        const std::uint64_t start = sum_in(stall.windows[0]);
+        for (const Wire& wire : wires) {
+            peer.party().pair_up(wire);
+            stall.offer(wire);
+        }
+        for (const Wire& wire : wires) {
+            peer.wait(wire);
+        }
+        for (const auto& window : stall.windows) {
+            EXPECT_EQ(sum_in(window), start + additions * wires.size());
+        }
+        for (const Wire& wire : wires) {
+            wire.signal();
+        }
+    };
+    run(job);
+}
+
+}  // namespace
+}  // namespace zipc::test
