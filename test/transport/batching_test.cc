@@ -294,7 +294,7 @@ TEST_F(OwnerParts, AreTakenOfLargeTransfersAndOfBatchesOnBothPaths)
 
 TEST_F(OwnerParts, AreNotTakenIfTurnedOff)
 {
-    set_variable("UCX_ZIPC_OWNER_PARTS", "off");
+    set_variable("UCX_ZIPC_OWNER_PARTS", "n");
     const CounterValues values =
         with_spinning_owner(Backing::registered, [](UctSession&, const UctRemote& remote, pid_t) {
             Blob local = pattern(size, 1);
