@@ -311,7 +311,7 @@ TEST_F(Served, ServiceThreadFallsAsleepAfterTheLastRequest)
             return all.ru_nvcsw - own.ru_nvcsw;
         };
         // Its rounds come 100 times a second. A sanitizer's own thread wakes a tenth as often.
-        spin_until([&] {
+        session.progress_until([&] {
             const long before = wakeups_of_other_threads();
             return !session.sleep(300ms) && wakeups_of_other_threads() - before < 6;
         });
