@@ -22,6 +22,7 @@ check_LIBRARIES += libfixture.a
 libfixture_a_SOURCES = \
 	test/support/fixture.cc test/support/fixture.h \
 	test/support/logs.cc test/support/logs.h \
+	test/support/namespaces.cc test/support/namespaces.h \
 	test/support/party.cc test/support/party.h \
 	test/support/restrictions.cc test/support/restrictions.h \
 	test/support/shell.cc test/support/shell.h \
@@ -67,8 +68,6 @@ fault_tests_SOURCES = \
 	test/faults/interposer.h \
 	test/faults/leftover_test.cc \
 	test/faults/limit_test.cc \
-	test/faults/namespaces.cc \
-	test/faults/namespaces.h \
 	test/faults/peer.cc \
 	test/faults/peer.h \
 	test/faults/stranger_test.cc \
@@ -82,6 +81,7 @@ check_PROGRAMS += cuda-tests.test
 cuda_tests_test_SOURCES = \
 	test/cuda/application_test.cc \
 	test/cuda/contexts_test.cc \
+	test/cuda/death_test.cc \
 	test/cuda/faults_test.cc \
 	test/cuda/gpu_test.h \
 	test/cuda/memory_test.cc \

@@ -1,6 +1,7 @@
 // Every kind of GPU memory, byte for byte, and how it comes back.
 
 #include "cuda/gpu_test.h"
+#include "support/namespaces.h"
 
 #include <sched.h>
 #include <sys/resource.h>
@@ -321,19 +322,12 @@ TEST_F(GpuTest, PointerIsADeviceAddressInThePeersMemory)
 
 TEST_F(GpuTest, VirtualMemoryCrossesPidNamespaces)
 {
-    if (!is_possible([] { ::_exit(::unshare(CLONE_NEWPID) == 0 ? 0 : 1); })) {
-        GTEST_SKIP() << "may not make a PID namespace";
+    if (!has_namespaces()) {
+        GTEST_SKIP() << no_namespaces;
     }
     const auto owner = [](const Wire& wire) {
-        ASSERT_EQ(::unshare(CLONE_NEWPID), 0);
-        const pid_t inside = ::fork();
-        int status = -1;
-        if (inside == 0) {
-            exposing(5 * MiB, 1, GpuMemory::virtual_by_file)(wire);
-            ::_exit(0);
-        }
-        ::waitpid(inside, &status, 0);
-        ::_exit(status == 0 ? 0 : 1);  // With its namespace dead, this process can start no other.
+        run_in_namespaces(CLONE_NEWPID,
+                          [&] { exposing(5 * MiB, 1, GpuMemory::virtual_by_file)(wire); });
     };
     run_pair(owner, [](const Wire& wire) {
         const GpuPeer peer(wire);

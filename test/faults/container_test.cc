@@ -1,8 +1,8 @@
 // Peers that containers keep apart, as root and as an ordinary user.
 
-#include "faults/namespaces.h"
 #include "faults/peer.h"
 #include "support/logs.h"
+#include "support/namespaces.h"
 #include "support/restrictions.h"
 
 #include <sys/prctl.h>
@@ -34,9 +34,6 @@ void stop_being_dumpable()
 {
     ::prctl(PR_SET_DUMPABLE, 0);
 }
-
-constexpr int all_namespaces =
-    CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWUTS;
 
 const std::array<Container, 10> containers{{
     {"pid", CLONE_NEWPID, [] {}, true},
@@ -226,7 +223,6 @@ TEST_F(Apart, JobRunsOnAnotherTransportWithOneLineThatSaysWhy)
 {
     const auto either = [this](const Wire& wire) {
         set_variable("UCX_TLS", "zipc,sysv,self");
-        ::unsetenv("UCX_NET_DEVICES");  // This namespace has none.
         run_in_namespaces(CLONE_NEWNET, [&] {
             {
                 Peer peer(Api::ucp, UCP_ERR_HANDLING_MODE_NONE);

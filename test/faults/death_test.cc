@@ -1,10 +1,10 @@
 // Peers that close, exit, exec, are killed, or are stopped and resumed.
 
 #include "faults/interposer.h"
-#include "faults/namespaces.h"
 #include "faults/peer.h"
 #include "peer/process_memory.h"
 #include "support/logs.h"
+#include "support/namespaces.h"
 
 #include <poll.h>
 #include <sys/syscall.h>

@@ -1,8 +1,8 @@
 // What stays behind when processes are killed, or when memory is freed.
 
-#include "faults/namespaces.h"
 #include "faults/peer.h"
 #include "support/logs.h"
+#include "support/namespaces.h"
 
 #include <csignal>
 #include <fstream>

@@ -2,9 +2,9 @@
 
 #include "base/descriptor.h"
 #include "faults/interposer.h"
-#include "faults/namespaces.h"
 #include "faults/peer.h"
 #include "support/logs.h"
+#include "support/namespaces.h"
 
 #include <sys/mman.h>
 #include <sys/resource.h>

@@ -49,7 +49,7 @@ void add_to(Reach& remote)
     for (std::uint64_t& sum : sums) {
         must(remote.finish(Verb::fetch_and_add, {reinterpret_cast<std::byte*>(&sum), 8}, MiB));
     }
-    EXPECT_EQ(sums[0], mix(mix(1, Stall::seed), MiB));
+    EXPECT_EQ(std::memcmp(sums.data(), &pattern(MiB + 8, Stall::seed)[MiB], 8), 0);
     EXPECT_EQ(sums[1], sums[0] + 1);
 }
 

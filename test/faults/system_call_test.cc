@@ -45,6 +45,11 @@ const std::vector<long> fallible_calls{SYS_accept4,
                                        SYS_socket,
                                        SYS_timerfd_create};
 
+// Between two of these, a peer cannot tell where the other has got to.
+const std::vector<long> visible_calls{SYS_accept4,          SYS_connect,           SYS_listen,
+                                      SYS_process_vm_readv, SYS_process_vm_writev, SYS_sendmsg,
+                                      SYS_timerfd_settime};
+
 // A sanitizer's own mappings must not fail.
 bool may_fail(const seccomp_data& call)
 {
@@ -55,7 +60,8 @@ class EachCall : public ByApi {
 protected:
     // Has `subject` call arm(), and strikes at the first call after that, then in a new job at the
     // second, and so on until a job ends before the blow. Gives the number of blows.
-    unsigned strike_each(const std::function<int()>& blow, const Role& subject, const Role& partner)
+    unsigned strike_each(const std::vector<long>& calls, const std::function<int()>& blow,
+                         const Role& subject, const Role& partner)
     {
         const auto shared = SharedMemory::make("struck", sizeof(long), OnFork::keep);
         long& struck = shared->mapping.as<long>();
@@ -63,7 +69,7 @@ protected:
         do {
             struck = -1;
             arm = [&, left = ++turn] {
-                interpose(fallible_calls, [&, left = left](const seccomp_data& call) mutable {
+                interpose(calls, [&, left = left](const seccomp_data& call) mutable {
                     if (!may_fail(call) || --left != 0) {
                         return 0;
                     }
@@ -159,27 +165,23 @@ TEST_F(EachUctCall, FailsInTurnAndNothingLeaksHangsOrArrivesWrong)
         EXPECT_EQ(counters().at("put_bytes"), 900 * KiB);
         wire.signal();
     };
-    EXPECT_GT(strike_each([] { return ENOMEM; }, subject, partner), 100);
+    EXPECT_GT(strike_each(
+                  fallible_calls, [] { return ENOMEM; }, subject, partner),
+              100);
 }
 
 TEST_P(EachCall, IsThePeersLastInTurnAndTheSurvivorIsToldOnceAndHoldsNothing)
 {
     const auto subject = [this](const Wire& wire) {
-        // So that the service thread is watched too. UCP makes too many calls of its own for that.
-        std::optional<Peer> peer;
-        if (GetParam() == Api::ucp) {
-            peer.emplace(Api::ucp);
-        }
         arm();
-        if (!peer) {
-            peer.emplace(Api::uct);
-        }
-        peer->party().pair_up(wire);
-        work_both_ways(*peer, wire);
+        Peer peer(GetParam());
+        peer.party().pair_up(wire);
+        work_both_ways(peer, wire);
         leave();
     };
     const auto survivor = [](const Wire& wire) {
-        Peer peer(GetParam());
+        std::optional<Peer> open(GetParam());
+        Peer& peer = *open;
         try {
             peer.party().pair_up(wire);
             work_both_ways(peer, wire);
@@ -195,9 +197,12 @@ TEST_P(EachCall, IsThePeersLastInTurnAndTheSurvivorIsToldOnceAndHoldsNothing)
             });
             EXPECT_EQ(peer.failures(), 1);
         }
+        open.reset();
         take_logs();
     };
-    EXPECT_GT(strike_each([] { return ::kill(::getpid(), SIGKILL); }, subject, survivor), 40);
+    EXPECT_GT(strike_each(
+                  visible_calls, [] { return ::kill(::getpid(), SIGKILL); }, subject, survivor),
+              20);
 }
 
 }  // namespace

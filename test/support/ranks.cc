@@ -55,7 +55,7 @@ std::string wait_for(pid_t pid, Clock::time_point deadline)
             ::waitpid(pid, &status, 0);
             return "pid " + std::to_string(pid) + " hung. ";
         }
-        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
     if (status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)) {
         return "";

@@ -7,6 +7,9 @@
 
 namespace zipc::test {
 
+inline constexpr int all_namespaces =
+    CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWUTS;
+
 // Whether this machine lets an ordinary user make namespaces.
 bool has_namespaces();
 inline constexpr const char* no_namespaces = "this machine allows no user namespaces";

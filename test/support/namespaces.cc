@@ -1,4 +1,4 @@
-#include "faults/namespaces.h"
+#include "support/namespaces.h"
 
 #include "support/fixture.h"
 #include "support/restrictions.h"
@@ -30,6 +30,9 @@ void enter(int kinds)
         std::ofstream("/proc/self/setgroups") << "deny";
         std::ofstream("/proc/self/uid_map") << "0 " << user << " 1";
         std::ofstream("/proc/self/gid_map") << "0 " << group << " 1";
+    }
+    if ((kinds & CLONE_NEWNET) != 0) {
+        ::unsetenv("UCX_NET_DEVICES");  // There are none.
     }
     if ((kinds & CLONE_NEWNS) != 0) {
         must_succeed(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "mount");
