@@ -10,6 +10,7 @@ include src/Makefile.am
 include test/Makefile.am
 include test/clients/Makefile.am
 include test/models/Makefile.am
+include test/fuzz/Makefile.am
 include contrib/Makefile.am
 
 # Tests and benchmarks run on an installation inside the build tree, as users would.

@@ -1,5 +1,5 @@
-BENCHMARK_TOOLS = bare-copy bare-load many-peers ucp-load
-EXTRA_PROGRAMS += bare-copy bare-load many-peers ucp-load
+BENCHMARK_TOOLS = bare-copy bare-load many-peers scale ucp-load
+EXTRA_PROGRAMS += bare-copy bare-load many-peers scale ucp-load
 CLEANFILES += $(BENCHMARK_TOOLS)
 
 bare_copy_SOURCES = contrib/bench/bare_copy.cc
@@ -19,6 +19,10 @@ ucp_load_LDFLAGS = $(UCX_LDFLAGS)
 many_peers_SOURCES = contrib/bench/many_peers.cc $(LOAD_FILES)
 many_peers_LDADD = libsessions.a $(UCP_LIBS)
 many_peers_LDFLAGS = $(UCX_LDFLAGS)
+
+scale_SOURCES = contrib/bench/scale.cc
+scale_LDADD = libsessions.a $(UCP_LIBS)
+scale_LDFLAGS = $(UCX_LDFLAGS)
 
 BENCHMARK = python3 -B '$(abs_srcdir)/contrib/bench/benchmark.py' --launcher '$(STAGED_ZIPC)' \
 	--perftest '$(UCX_BINDIR)/ucx_perftest' --programs '$(abs_builddir)'
@@ -47,6 +51,35 @@ endif
 benchmark: $(BENCHMARK_TOOLS) $(MPI_LOADS) stage.stamp
 	@$(BENCHMARK) $(BENCHMARK_FLAGS)
 
+EXTRA_PROGRAMS += zipc-soak
+CLEANFILES += zipc-soak
+zipc_soak_SOURCES = \
+	contrib/soak/board.cc contrib/soak/board.h \
+	contrib/soak/crew.cc contrib/soak/crew.h \
+	contrib/soak/dice.h \
+	contrib/soak/findings.cc contrib/soak/findings.h \
+	contrib/soak/layout.h \
+	contrib/soak/link.cc contrib/soak/link.h \
+	contrib/soak/logs.cc contrib/soak/logs.h \
+	contrib/soak/main.cc \
+	contrib/soak/options.cc contrib/soak/options.h \
+	contrib/soak/plan.cc contrib/soak/plan.h \
+	contrib/soak/port.h \
+	contrib/soak/rhythm.h \
+	contrib/soak/round.cc contrib/soak/round.h \
+	contrib/soak/side.cc contrib/soak/side.h \
+	contrib/soak/store.cc contrib/soak/store.h \
+	contrib/soak/ucp_port.cc \
+	contrib/soak/uct_port.cc \
+	contrib/soak/window.cc contrib/soak/window.h \
+	contrib/soak/worker.cc contrib/soak/worker.h
+zipc_soak_LDADD = libsessions.a $(UCP_LIBS)
+zipc_soak_LDFLAGS = $(UCX_LDFLAGS)
+
+.PHONY: soak
+soak: zipc-soak stage.stamp
+	@UCX_NET_DEVICES=lo '$(STAGED_ZIPC)' run ./zipc-soak $(SOAK_FLAGS)
+
 if TEST_CUDA
 EXTRA_PROGRAMS += gpu-bench
 CLEANFILES += gpu-bench
@@ -68,4 +101,4 @@ EXTRA_DIST += contrib/clients.sh contrib/loopback.sh \
 EXTRA_DIST += contrib/common.sh contrib/demo.sh contrib/test.sh \
 	contrib/bench/benchmark.py contrib/bench/loads.py contrib/bench/mpi_loads.py \
 	contrib/bench/results.py \
-	contrib/bench/runners.py
+	contrib/bench/runners.py contrib/bench/scale.py

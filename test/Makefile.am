@@ -4,6 +4,7 @@ libsessions_a_SOURCES = \
 	test/support/ending.h \
 	test/support/observe.cc test/support/observe.h \
 	test/support/pattern.h \
+	test/support/restrictions.cc test/support/restrictions.h \
 	test/support/ranks.cc test/support/ranks.h \
 	test/support/ucp_session.cc test/support/ucp_session.h \
 	test/support/uct_session.cc test/support/uct_session.h \
@@ -24,7 +25,6 @@ libfixture_a_SOURCES = \
 	test/support/logs.cc test/support/logs.h \
 	test/support/namespaces.cc test/support/namespaces.h \
 	test/support/party.cc test/support/party.h \
-	test/support/restrictions.cc test/support/restrictions.h \
 	test/support/shell.cc test/support/shell.h \
 	test/support/user_memory.cc test/support/user_memory.h
 TEST_LIBS = libfixture.a libsessions.a $(CORE_LIBS) $(UCP_LIBS) -lgtest

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from loads import measure_loads
 from mpi_loads import MpiName, measure_mpi_loads
-from results import BARE_SHARE, MemoryRow, SpeedRow, memory_table, record, speed_table
+from results import BARE_SHARE, MemoryRow, SpeedRow, memory_table, record, scale_table, speed_table
 from runners import (
     KIB,
     MIB,
@@ -26,6 +26,7 @@ from runners import (
     show_progress,
     stock,
 )
+from scale import measure_scale
 
 STOCK = (stock("sm,self"), stock("posix,self"))
 IDLE_PEERS = 64
@@ -197,13 +198,14 @@ def run(arguments: argparse.Namespace) -> None:
     mpis: dict[MpiName, Path | None] = {"openmpi": arguments.openmpi, "mpich": arguments.mpich}
     workloads += measure_mpi_loads(runner, mpis, wanted, arguments.workload_rounds, effort)
     memory = measure_memory(runner, effort) if wanted("memory") else []
-    if not speeds and not workloads and not memory:
+    scale = measure_scale(runner, arguments.workload_rounds, effort) if wanted("scale") else []
+    if not speeds and not workloads and not memory and not scale:
         raise BenchmarkError(f"no row's name holds {' or '.join(map(repr, arguments.only))}")
 
     machine = describe_machine(arguments.launcher)
     runs = f"{rounds} interleaved runs"
-    if workloads and arguments.workload_rounds != rounds:
-        runs += f" ({arguments.workload_rounds} for the workloads)"
+    if (workloads or scale) and arguments.workload_rounds != rounds:
+        runs += f" ({arguments.workload_rounds} for the workloads and scale)"
     print(f"\n{machine}\nMedians of {runs}, ± half the interquartile range.")
     with_targets = "UCX 1.22" in machine  # They are ratios to that release's own transports.
     print(f"A target is also met at {BARE_SHARE}x the bare copy.\n" if with_targets else "")
@@ -211,12 +213,14 @@ def run(arguments: argparse.Namespace) -> None:
         speed_table(speeds, with_targets, with_others=False),
         speed_table(workloads, with_targets, with_others=True),
         memory_table(memory),
+        scale_table(scale),
     ]
     print("\n\n".join(filter(None, tables)))
     report = {
         "machine": machine,
         "speed": [row.as_json() for row in speeds + workloads],
         "memory": [row.as_json() for row in memory],
+        "scale": [row.as_json() for row in scale],
     }
     arguments.json.write_text(json.dumps(report, indent=1) + "\n")
     print(f"\nEvery run is in {arguments.json.resolve()}")

@@ -112,6 +112,25 @@ class MemoryRow:
         return {**asdict(self), "met": self.met()}
 
 
+@dataclass(frozen=True)
+class ScaleRow:
+    each: str
+    cost: str
+    unit: str
+    few: int
+    at_few: float
+    many: int
+    at_many: float
+
+    def cells(self) -> list[str]:
+        costs = [f"{cost:,.0f} {self.unit}" for cost in (self.at_few, self.at_many)]
+        ratio = f"{self.at_many / self.at_few:.2f}x" if self.at_few > 0 else ""
+        return [self.each, self.cost, f"{self.few:,}", costs[0], f"{self.many:,}", costs[1], ratio]
+
+    def as_json(self) -> dict[str, object]:
+        return asdict(self)
+
+
 def record(contenders: dict[str, Series], name: str, rate: float) -> None:
     contenders.setdefault(name, Series(name)).rates.append(rate)
 
@@ -131,6 +150,11 @@ def speed_table(rows: Sequence[SpeedRow], with_targets: bool, with_others: bool)
 
 def memory_table(rows: Sequence[MemoryRow]) -> str:
     heads = ["resident memory", "measured", "target", "met"]
+    return _table(heads, [row.cells() for row in rows]) if rows else ""
+
+
+def scale_table(rows: Sequence[ScaleRow]) -> str:
+    heads = ["for each", "CPU time or resident memory", "count", "cost", "count", "cost", "ratio"]
     return _table(heads, [row.cells() for row in rows]) if rows else ""
 
 

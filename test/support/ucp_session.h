@@ -48,6 +48,7 @@ public:
     ~UcpWindow();
 
     [[nodiscard]] Bytes bytes() const { return bytes_; }
+    [[nodiscard]] ucp_mem_h handle() const { return handle_; }
     [[nodiscard]] Offer offer() const;
 
 private:

@@ -1,0 +1,160 @@
+#include "base/own_memory.h"
+#include "fuzz/initiator.h"
+#include "fuzz/mock_owner.h"
+#include "fuzz/targets.h"
+
+namespace zipc::fuzz {
+namespace {
+
+Key any_key(const MockOwner& owner, Input& input)
+{
+    return owner.key(static_cast<MockOwner::Window>(input.below(3)));
+}
+
+// Whatever the owner has done before, its exit ends every operation.
+void part_from(MockOwner& owner, Subject& subject, uct_ep_h ep, const Operations& operations)
+{
+    owner.exit();
+    subject.await([&] { return operations.have_ended(); }, "an owner's exit ends all operations");
+    subject.session().disconnect(ep);
+}
+
+void check_pointer(test::UctRemote& remote, Address address)
+{
+    std::byte* pointer = nullptr;
+    if (remote.pointer(raw(address), &pointer) == UCS_OK) {
+        require(raw(address_of(pointer)) % page_size() == raw(address) % page_size(),
+                "a mapping keeps the alignment that atomics were checked for");
+        require(kernel_finds_accessible({pointer, 1}, Access::read_write),
+                "a pointer leads to memory");
+    }
+}
+
+void damage_answers(const MockOwner& owner, std::uint32_t& answered, Input& input)
+{
+    host::LineLayout& line = owner.line();
+    switch (input.below(5)) {
+    case 0:
+    case 1: {
+        host::RequestRing::Slot& slot =
+            line.requests.slots[answered++ % line.requests.slots.size()];
+        input.damage(bytes_between(slot.request, slot.bytes[8]));
+        slot.state = input.damaged(host::RequestRing::State{answered, UCS_OK});
+        break;
+    }
+    case 2:
+        input.damage(bytes_between(line.polled, line.owner_closed), 1);
+        input.damage(bytes_in(line.owner_closed));
+        input.damage(bytes_in(line.summoned));
+        break;
+    case 3:
+        input.damage(bytes_between(line.board.seat, line.board.job));
+        input.damage(bytes_in(owner.bell().door));
+        break;
+    default:
+        input.damage(bytes_in(owner.ring().consumed));
+        input.damage(bytes_between(owner.ring().polled, owner.ring().receiver_closed), 1);
+        input.damage(bytes_in(owner.ring().receiver_closed));
+    }
+}
+
+}  // namespace
+
+// No malformed reply makes an endpoint, and none leaves the subject with a pointer it cannot use.
+void fuzz_replies(Subject& subject, Input& input)
+{
+    MockOwner owner(subject, {input.split()});
+    uct_ep_h ep = nullptr;
+    const ucs_status_t status = subject.session().try_connect(owner.address(), &ep);
+    require(owner.has_failed_a_request() ? status < 0 && status != UCS_ERR_NO_RESOURCE
+                                         : status == UCS_OK,
+            "an endpoint is made if and only if every reply was sound");
+    if (status != UCS_OK) {
+        return;
+    }
+    Operations operations;
+    do {
+        const Key key = any_key(owner, input);
+        if (const auto remote = try_unpack(subject, ep, pack_key(key))) {
+            const Range part = part_of(key.range, input);
+            if (input.one_in(2)) {
+                operations.start(*remote, part, input);
+            }
+            check_pointer(*remote, part.base);
+        }
+    } while (input.one_in(2));
+    part_from(owner, subject, ep, operations);
+}
+
+// A key works only while a live owner's table lists its window, and only within its range.
+void fuzz_table(Subject& subject, Input& input)
+{
+    const std::size_t size = sizeof(TableHeader) + sizeof(Slot) +
+                             (input.one_in(4) ? input.below(3 * sizeof(Slot)) : 3 * sizeof(Slot));
+    MockOwner owner(subject, {Input({}), !input.one_in(4), size});
+    uct_ep_h ep = subject.session().connect(owner.address());
+    const Key key = any_key(owner, input);
+    MockOwner::Table& table = owner.table();
+    Slot& slot = table.slots[raw(key.window.slot)];
+    const auto damage_table = [&] {
+        input.damage(input.one_in(4) ? bytes_in(table) : bytes_in(slot));
+        if (input.one_in(4)) {
+            owner.send_notice();
+        }
+    };
+    const auto is_listed = [&] { return slot.id == key.window.id; };
+
+    damage_table();
+    Operations operations;
+    std::vector<const Operations::Operation*> doomed;
+    if (const auto remote = try_unpack(subject, ep, pack_key(key))) {
+        require(address_of(&slot + 1) - address_of(&table) <= size, "a key's slot is in the table");
+        require(!is_listed() || Range{slot.base, slot.length}.contains(key.range),
+                "a key lies within its window");
+        do {
+            const Range part = part_of(key.range, input);
+            const auto& started = operations.start(*remote, part, input);
+            if (!is_listed() || !table.header.lifeline.is_held()) {
+                doomed.push_back(&started);
+            }
+            check_pointer(*remote, part.base);
+            damage_table();
+            subject.poll(1);
+        } while (input.one_in(2));
+    }
+    part_from(owner, subject, ep, operations);
+    for (const auto* operation : doomed) {
+        require(operation->status != UCS_OK, "a window that is not listed is not touched");
+    }
+    require(owner.guards_are_intact(), "nothing outside the key's range is written");
+}
+
+// Whatever the owner writes to a line or ring, operations stay within their buffers and end once.
+void fuzz_answers(Subject& subject, Input& input)
+{
+    MockOwner owner(subject, {Input({}), input.one_in(2)});
+    uct_ep_h ep = subject.session().connect(owner.address());
+    Operations operations;
+    const Key key = owner.key(MockOwner::Window::unmappable);
+    const auto remote = try_unpack(subject, ep, pack_key(key));
+    std::uint32_t answered = 0;
+    do {
+        const auto pulse = Clock::now() + host::Bell::pulse_lasts;
+        owner.bell().heartbeat = input.damaged(pulse);
+        if (input.one_in(4)) {
+            test::Blob message(input.up_to(host::RingLayout::max_long));
+            test::send_message(ep, test::all_of(message), test::Layout::zcopy);
+            uct_ep_fence(ep, 0);
+        } else {
+            operations.start(*remote, part_of(key.range, input), input);
+        }
+        do {
+            damage_answers(owner, answered, input);
+        } while (input.one_in(2));
+        subject.poll(1);
+    } while (!input.empty());
+    part_from(owner, subject, ep, operations);
+    require(owner.guards_are_intact(), "nothing outside the key's range is written");
+}
+
+}  // namespace zipc::fuzz
