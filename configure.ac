@@ -22,9 +22,16 @@ AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <filesystem>], [std::filesystem::pa
     [AC_MSG_RESULT([no])
      AC_MSG_ERROR([a C++17 compiler is needed; install g++ 9 or later])])
 
-ZIPC_CHECK_UCX([13 22])
+ZIPC_CHECK_UCX([13], [22])
 ZIPC_CHECK_CUDA
 ZIPC_CHECK_CLIENTS
+
+dnl Only looked for: each takes seconds to compile. The module uses neither.
+m4_foreach_w([header], [CLI/CLI.hpp nlohmann/json.hpp], [
+AC_MSG_CHECKING([for header])
+AC_PREPROC_IFELSE([AC_LANG_SOURCE([@%:@include <header>])], [AC_MSG_RESULT([yes])],
+    [AC_MSG_RESULT([no])
+     AC_MSG_ERROR([the zipc command needs CLI11 and nlohmann/json; install libcli11-dev and nlohmann-json3-dev (Debian, Ubuntu), or cli11-devel and json-devel (Fedora)])])])
 
 AC_CHECK_HEADER([gtest/gtest.h], [zipc_tests=yes],
     [zipc_tests="no (install libgtest-dev)"])

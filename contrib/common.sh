@@ -24,7 +24,7 @@ install_packages() {
 
 install_build_packages() {
     install_packages autoconf automake libtool make g++ python3 libgtest-dev libucx-dev ucx-utils \
-        patchelf
+        libcli11-dev nlohmann-json3-dev patchelf
 }
 
 # configure_build DIRECTORY [CONFIGURE_OPTION...]; it does nothing if the options are unchanged.

@@ -1,4 +1,4 @@
-# ZIPC_CHECK_UCX(TESTED_MINORS)
+# ZIPC_CHECK_UCX(OLDEST_MINOR, NEWEST_MINOR)
 # Finds UCX, and sets UCX_CPPFLAGS, UCX_LDFLAGS, UCX_BINDIR, UCX_RELEASE and the conditional
 # NEEDS_PRELOAD.
 AC_DEFUN([ZIPC_CHECK_UCX], [
@@ -28,9 +28,9 @@ AC_COMPUTE_INT([zipc_ucx_minor], [UCT_VERNO_MINOR], [#include <uct/api/version.h
 CPPFLAGS=$zipc_saved_cppflags LDFLAGS=$zipc_saved_ldflags
 
 UCX_RELEASE=1.$zipc_ucx_minor
-AS_CASE([" $1 "], [*" $zipc_ucx_minor "*], [],
-    [AC_MSG_ERROR([UCX $UCX_RELEASE is not supported: zipc knows the private ABI of ]m4_map_args_w([$1], [1.], [], [ and ])[.
-Pass --with-ucx=DIR for one of those, or add the release as docs/architecture.md describes.])])
+AS_IF([test "$zipc_ucx_minor" -lt $1 || test "$zipc_ucx_minor" -gt $2],
+    [AC_MSG_ERROR([UCX $UCX_RELEASE is not supported: zipc knows the private ABI of 1.$1 to 1.$2.
+Pass --with-ucx=DIR for one of those, or add the release as docs/ucx-releases.md describes.])])
 
 dnl UCX_PLUGIN_PATH came with 1.22.
 AS_IF([test "$zipc_ucx_minor" -lt 22],

@@ -7,6 +7,8 @@ libzipc_core_la_SOURCES = \
 	src/base/counters.cc \
 	src/base/counters.h \
 	src/base/descriptor.h \
+	src/base/fallbacks.cc \
+	src/base/fallbacks.h \
 	src/base/fork.cc \
 	src/base/fork.h \
 	src/base/ids.h \
@@ -52,6 +54,8 @@ libzipc_core_la_SOURCES = \
 	src/peer/server.h \
 	src/peer/socket.cc \
 	src/peer/socket.h \
+	src/peer/status.cc \
+	src/peer/status.h \
 	src/window/key.cc \
 	src/window/key.h \
 	src/window/node.cc \
@@ -80,8 +84,11 @@ libzipc_core_la_SOURCES = \
 	src/uct/pending_queue.h \
 	src/uct/release.cc \
 	src/uct/release.h \
+	src/uct/releases.h \
 	src/uct/shared_runtime.h \
 	src/uct/transport.h \
+	src/uct/vfs.cc \
+	src/uct/vfs.h \
 	src/uct/waiting_list.h \
 	src/host/atomics.h \
 	src/host/carrier.cc \
@@ -196,8 +203,9 @@ gather_image.cc: gather.fatbin src/cuda/embed.sh
 	$(AM_V_GEN)sh $(srcdir)/src/cuda/embed.sh <gather.fatbin >$@.tmp && mv $@.tmp $@
 endif
 
-# UCX cannot unregister a component, so the module must never be unloaded.
-moduledir = $(libdir)/ucx
+# UCX cannot unregister a component, so the module must never be unloaded. Each release has a
+# directory, so that several can share a prefix.
+moduledir = $(libdir)/zipc/ucx-$(UCX_RELEASE)
 module_LTLIBRARIES = libuct_zipc.la
 libuct_zipc_la_SOURCES = src/plugin/plugin.cc
 libuct_zipc_la_LIBADD = $(CORE_LIBS)
@@ -214,15 +222,61 @@ libzipc_preload_so_SOURCES = src/tools/preload.cc
 libzipc_preload_so_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fno-exceptions
 libzipc_preload_so_LINK = $(CXX) -shared -Wl,--as-needed $(LDFLAGS) -o $@
 libzipc_preload_so_LDADD = -ldl
+else
+# Where UCX_PLUGIN_PATH points, and where a UCX in the same prefix looks by itself.
+install-data-hook:
+	$(MKDIR_P) '$(DESTDIR)$(libdir)/ucx'
+	ln -sf ../zipc/ucx-$(UCX_RELEASE)/libuct_zipc.so.0 '$(DESTDIR)$(libdir)/ucx'
+uninstall-hook:
+	rm -f '$(DESTDIR)$(libdir)/ucx/libuct_zipc.so.0'
 endif
 
+dist_pkgdata_DATA = src/tools/ucx.conf
+dist_man_MANS = docs/zipc.1
+
+# The command serves every release, so it takes from the core only what needs no UCX.
 bin_PROGRAMS = zipc
 zipc_SOURCES = \
-	src/tools/adopt.cc src/tools/adopt.h \
-	src/tools/environment.cc src/tools/environment.h \
-	src/tools/installation.cc src/tools/installation.h \
-	src/tools/mpi.cc src/tools/mpi.h \
+	src/tools/adopt.cc \
+	src/tools/adopt.h \
+	src/tools/bench.cc \
+	src/tools/bench.h \
+	src/tools/child.cc \
+	src/tools/child.h \
+	src/tools/commands.cc \
+	src/tools/commands.h \
+	src/tools/diagnosis.h \
+	src/tools/doctor.cc \
+	src/tools/doctor.h \
+	src/tools/doctor_gpus.cc \
+	src/tools/doctor_paths.cc \
+	src/tools/doctor_surroundings.cc \
+	src/tools/environment.cc \
+	src/tools/environment.h \
+	src/tools/found_ucx.cc \
+	src/tools/found_ucx.h \
+	src/tools/gpu.cc \
+	src/tools/gpu.h \
+	src/tools/installation.cc \
+	src/tools/installation.h \
+	src/tools/json.cc \
+	src/tools/json.h \
+	src/tools/library.h \
+	src/tools/mpi.cc \
+	src/tools/mpi.h \
+	src/tools/plot.cc \
+	src/tools/readings.h \
+	src/tools/stat.cc \
+	src/tools/stat.h \
+	src/tools/trial.cc \
+	src/tools/trial.h \
+	src/tools/trial_sides.cc \
+	src/tools/ucp_peer.cc \
+	src/tools/ucp_peer.h \
+	src/tools/units.h \
+	src/tools/watched_job.cc \
+	src/tools/watched_job.h \
 	src/tools/zipc.cc
-zipc_LDADD = -ldl
+zipc_LDADD = libzipc_core.la -ldl
 zipc_CPPFLAGS = $(AM_CPPFLAGS) \
 	-DZIPC_BIN_TO_LIB="\"$$(realpath -sm --relative-to='$(bindir)' '$(libdir)')\""

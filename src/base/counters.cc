@@ -2,58 +2,44 @@
 
 #include "base/fork.h"
 
+#include <map>
 #include <mutex>
-#include <set>
 
 namespace zipc {
 namespace {
 
-constexpr std::size_t counter_count = static_cast<std::size_t>(Counter::end);
+using Tally = std::array<std::uint64_t, static_cast<std::size_t>(Counter::end)>;
 
 struct Registry {
     std::mutex mutex;
-    std::set<const Counters*> live;
-    std::array<std::uint64_t, counter_count> of_the_departed{};
+    std::map<const Counters*, std::optional<PeerName>> live;
+    Tally of_the_departed{};
 };
 
-}  // namespace
-
-Counters::Counters()
+void add_to(Tally& tally, const Counters& counters) noexcept
 {
-    auto& registry = per_process<Registry>();
-    const std::lock_guard lock(registry.mutex);
-    registry.live.insert(this);
-}
-
-Counters::~Counters()
-{
-    auto& registry = per_process<Registry>();
-    const std::lock_guard lock(registry.mutex);
-    registry.live.erase(this);
-    for (std::size_t index = 0; index < counter_count; ++index) {
-        registry.of_the_departed[index] += get(Counter{index});
+    for (std::size_t index = 0; index < tally.size(); ++index) {
+        tally[index] += counters.get(Counter{index});
     }
 }
 
-std::uint64_t total(Counter counter)
+Tally tally_of_all()
 {
     auto& registry = per_process<Registry>();
     const std::lock_guard lock(registry.mutex);
-    std::uint64_t sum = registry.of_the_departed[static_cast<std::size_t>(counter)];
-    for (const Counters* counters : registry.live) {
-        sum += counters->get(counter);
+    Tally tally = registry.of_the_departed;
+    for (const auto& [counters, peer] : registry.live) {
+        add_to(tally, *counters);
     }
-    return sum;
+    return tally;
 }
 
-std::string counters_as_json()
+std::vector<Reading> readings_of(const Tally& tally)
 {
-    std::string json;
+    std::vector<Reading> readings;
     // Users' scripts read these names: add to them, but never rename one.
-    const auto field = [&json](const char* name, auto... parts) {
-        json += json.empty() ? "{\"" : ", \"";
-        json += name;
-        json += "\": " + std::to_string((total(parts) + ...));
+    const auto field = [&](const char* name, auto... parts) {
+        readings.push_back({name, (tally[raw(parts)] + ...)});
     };
     field("put_bytes", Counter::mapped_put_bytes, Counter::kernel_put_bytes,
           Counter::served_put_bytes);
@@ -72,6 +58,8 @@ std::string counters_as_json()
     field("cuda_put_bytes", Counter::cuda_put_bytes);
     field("cuda_get_bytes", Counter::cuda_get_bytes);
     field("cuda_batches", Counter::cuda_batches);
+    field("cache_regions", Counter::cache_regions);
+    field("cache_bytes", Counter::cache_bytes);
     field("cache_hits", Counter::cache_hits);
     field("cache_misses", Counter::cache_misses);
     field("cache_evictions", Counter::cache_evictions);
@@ -80,7 +68,54 @@ std::string counters_as_json()
     field("helper_bytes", Counter::helper_bytes);
     field("owner_bytes", Counter::owner_bytes);
     field("refused_operations", Counter::refused_operations);
-    return json + "}\n";
+    return readings;
+}
+
+}  // namespace
+
+Counters::Counters(std::optional<PeerName> peer)
+{
+    auto& registry = per_process<Registry>();
+    const std::lock_guard lock(registry.mutex);
+    registry.live.emplace(this, peer);
+}
+
+Counters::~Counters()
+{
+    auto& registry = per_process<Registry>();
+    const std::lock_guard lock(registry.mutex);
+    registry.live.erase(this);
+    add_to(registry.of_the_departed, *this);
+}
+
+std::uint64_t total(Counter counter)
+{
+    return tally_of_all()[raw(counter)];
+}
+
+std::vector<Reading> total_readings()
+{
+    return readings_of(tally_of_all());
+}
+
+std::vector<PeerReadings> readings_by_peer()
+{
+    std::map<ProcessId, std::pair<PeerName, Tally>> tallies;
+    auto& registry = per_process<Registry>();
+    std::unique_lock lock(registry.mutex);
+    for (const auto& [counters, peer] : registry.live) {
+        if (peer) {
+            tallies[peer->id].first = *peer;
+            add_to(tallies[peer->id].second, *counters);
+        }
+    }
+    lock.unlock();
+    std::vector<PeerReadings> all;
+    all.reserve(tallies.size());
+    for (const auto& [id, entry] : tallies) {
+        all.push_back({entry.first, readings_of(entry.second)});
+    }
+    return all;
 }
 
 }  // namespace zipc

@@ -14,9 +14,7 @@ void log(ucs_log_level_t level, std::string_view text, const char* file, unsigne
     }
     std::array<char, 600> printable{};
     text = text.substr(0, printable.size() - 1);
-    std::replace_copy_if(
-        text.begin(), text.end(), printable.begin(),
-        [](char letter) { return static_cast<unsigned char>(letter) < ' '; }, '?');
+    std::replace_copy_if(text.begin(), text.end(), printable.begin(), is_control_character, '?');
     ucs_log_dispatch(file, line, "zipc", level, &ucs_global_opts.log_component, "zipc: %s",
                      printable.data());
 }

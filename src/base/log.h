@@ -9,6 +9,11 @@
 
 namespace zipc {
 
+constexpr bool is_control_character(char letter) noexcept
+{
+    return static_cast<unsigned char>(letter) < ' ';
+}
+
 // Writes one line to UCX's log. Control characters, which users' text may hold, become '?'.
 [[gnu::cold]] void log(ucs_log_level_t level, std::string_view text,
                        const char* file = __builtin_FILE(),

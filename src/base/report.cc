@@ -22,6 +22,15 @@ struct DueAtExit {
     std::set<const std::string*> paths;
 };
 
+std::string counters_as_json()
+{
+    std::string json;
+    for (const auto& [name, value] : total_readings()) {
+        json.append(json.empty() ? "{\"" : ", \"").append(name).append("\": ") += std::to_string(value);
+    }
+    return json + "}\n";
+}
+
 void write_counters(const std::string& path)
 {
     const std::string json = counters_as_json();

@@ -1,5 +1,6 @@
 #include "cuda/context.h"
 
+#include "base/fallbacks.h"
 #include "base/log.h"
 #include "cuda/gather.h"
 #include "cuda/gather_image.h"
@@ -83,7 +84,7 @@ void Context::load_kernel()
         kernel_ = nullptr;
     }
     if (!loaded) {
-        log(UCS_LOG_LEVEL_WARN, "copying without the gather kernel: " + loaded.error().text);
+        note_fallback("copying without the gather kernel: " + loaded.error().text);
     }
 }
 

@@ -73,7 +73,7 @@ ucs_status_t Endpoint::post_admitted(Direction direction, uct_completion_t* done
 
 ucs_status_t Endpoint::refuse(const Error& error)
 {
-    iface_.counters().add(Counter::refused_operations);
+    counters_.add(Counter::refused_operations);
     return report(error);
 }
 

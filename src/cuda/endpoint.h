@@ -59,7 +59,8 @@ private:
         : EndpointBase(peer),
           iface_(iface),
           owner_(std::move(owner)),
-          transfers_(iface.runtime(), iface.streams(), iface.counters(), iface.next_home_channel()),
+          counters_(owner_->name()),
+          transfers_(iface.runtime(), iface.streams(), counters_, iface.next_home_channel()),
           backlog_(iface.waiting(), *this)
     {
     }
@@ -90,6 +91,7 @@ private:
 
     Iface& iface_;
     const std::shared_ptr<Owner> owner_;
+    Counters counters_;
     TransferQueue transfers_;
     std::vector<Piece> pieces_;  // Of the operation being posted.
     bool fenced_ = false;

@@ -1,6 +1,6 @@
 #include "cuda/exports.h"
 
-#include "base/log.h"
+#include "base/fallbacks.h"
 
 namespace zipc::cuda {
 
@@ -115,7 +115,7 @@ void Exports::warn_once(const Error& reason)
         const char* opening = reason.status == UCS_ERR_UNSUPPORTED
                                   ? "slower transports will carry "
                                   : "slower transports will carry some GPU memory: ";
-        log(UCS_LOG_LEVEL_WARN, opening + reason.text);
+        note_fallback(opening + reason.text);
     }
 }
 

@@ -33,7 +33,6 @@ public:
 
     [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }
     [[nodiscard]] Streams& streams() noexcept { return streams_; }
-    [[nodiscard]] Counters& counters() noexcept { return counters_; }
 
     // Endpoints take turns, so that one peer's small copies need not wait behind another's large.
     [[nodiscard]] Channel next_home_channel() noexcept { return Channel{endpoints_made_++}; }
@@ -50,7 +49,6 @@ private:
     Streams streams_;
     std::uint32_t endpoints_made_ = 0;
     uct::WaitingList<Endpoint> waiting_;
-    Counters counters_;
 };
 
 }  // namespace zipc::cuda

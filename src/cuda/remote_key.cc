@@ -1,12 +1,12 @@
 #include "cuda/remote_key.h"
 
-#include "base/log.h"
+#include "base/fallbacks.h"
 
 namespace zipc::cuda {
 
 Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key, ucs_sys_device_t local_device)
 {
-    auto opened = uct::OpenedKey<Runtime>::open(key, MemoryKind::cuda);
+    auto opened = unpack(key, MemoryKind::cuda);
     if (!opened) {
         return opened.error();
     }
@@ -14,10 +14,10 @@ Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key, ucs_sys_devic
     // With no cache the mapping would close at once, and with no device in use there is nowhere to
     // open it. Then the first transfer finds out.
     const bool worth_opening =
-        unpacked->window_.has_backing() && unpacked->runtime_->settings.caches;
+        unpacked->window().has_backing() && unpacked->runtime().settings.caches;
     std::optional<CUdevice> device;
     if (worth_opening) {
-        device = unpacked->runtime_->contexts.device_known_to_ucx_as(local_device);
+        device = unpacked->runtime().contexts.device_known_to_ucx_as(local_device);
         device = device ? device : device_in_use();
     }
     if (!device) {
@@ -28,26 +28,25 @@ Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key, ucs_sys_devic
     if (lease || lease.error().status == UCS_ERR_INVALID_PARAM) {
         return unpacked;
     }
-    if (unpacked->window_.owner()->take_turn_to_warn(MemoryKind::cuda)) {
-        log(UCS_LOG_LEVEL_WARN, "slower transports will take over: " + lease.error().text);
+    if (unpacked->window().owner()->take_turn_to_warn(MemoryKind::cuda)) {
+        note_fallback("slower transports will take over: " + lease.error().text);
     }
     return quiet_failure(UCS_ERR_UNREACHABLE);
 }
 
 Result<Imports::Lease> RemoteKey::map_on(CUdevice device)
 {
-    const auto entered = runtime_->contexts.enter(device);
+    const auto entered = runtime().contexts.enter(device);
     if (!entered) {
         return entered.error();
     }
-    return runtime_->map(window_, entered->context);
+    return runtime().map(window(), entered->context);
 }
 
 Result<std::byte*> RemoteKey::pointer_to(Address remote)
 {
-    const ProcessId owner = window_.key().owner;
-    if (!window_.admits(owner, {remote, 1})) {
-        return window_.refusal(owner, {remote, 1});
+    if (const Outcome allowed = check_byte(remote); !allowed) {
+        return allowed.error();
     }
     const std::optional<CUdevice> device = device_in_use();
     if (!device) {

@@ -1,14 +1,12 @@
 #pragma once
 
 #include "copy/batch.h"
-#include "copy/parts.h"
+#include "copy/pieces.h"
 #include "cuda/remote_key.h"
 #include "cuda/stream.h"
 #include "cuda/window.h"
 
 namespace zipc::cuda {
-
-enum class Direction { put, get };
 
 // One contiguous piece of an operation, checked against its key and its local registration.
 struct Piece {

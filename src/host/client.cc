@@ -16,7 +16,7 @@ T argument_in(const RequestRing::Slot& slot) noexcept
     return copy_from_peer(*reinterpret_cast<const T*>(slot.bytes.data()));
 }
 
-// Carries out a run of requests, and checks a page only once for neighbours.
+// Carries out a run of requests, and checks a page only once for all of them.
 class Run {
 public:
     Run(OwnWindows& windows, RequestRing& ring) : hold_(windows), ring_(ring) {}
@@ -37,18 +37,25 @@ public:
     }
 
 private:
+    struct Checked {
+        Range page;
+        Access access = Access::read_only;
+    };
+
     bool may_touch(Bytes bytes, Access access) noexcept
     {
         constexpr std::size_t page = 4 * KiB;
         const Range range{address_of(bytes.data), bytes.size};
-        if (checked_.contains(range) && (access == checked_for_ || access == Access::read_only)) {
+        const auto covers = [&](const Checked& known) {
+            return known.page.contains(range) && (access == known.access || access == Access::read_only);
+        };
+        if (std::any_of(checked_.begin(), checked_.end(), covers)) {
             return true;
         }
         if (!is_accessible(bytes, access)) {
             return false;
         }
-        checked_ = {Address{raw(range.base) / page * page}, bytes.size == 0 ? 0 : page};
-        checked_for_ = access;
+        checked_[checks_++ % checked_.size()] = {{Address{raw(range.base) / page * page}, bytes.size == 0 ? 0 : page}, access};
         return true;
     }
 
@@ -83,13 +90,13 @@ private:
 
     const OwnWindows::Hold hold_;
     RequestRing& ring_;
-    Range checked_;
-    Access checked_for_ = Access::read_only;
+    std::array<Checked, 4> checked_;  // Enough for a lock, data and a flag.
+    unsigned checks_ = 0;
 };
 
 }  // namespace
 
-unsigned Client::serve(OwnWindows& windows, unsigned limit)
+unsigned Client::serve(OwnWindows& windows, unsigned limit, const std::function<bool()>& await_next)
 {
     const std::unique_lock token(token_, std::try_to_lock);
     if (!token) {
@@ -97,11 +104,15 @@ unsigned Client::serve(OwnWindows& windows, unsigned limit)
     }
     Run run(windows, layout().requests);
     unsigned count = 0;
-    for (; count < limit && has_request(); ++count) {
+    for (; count < limit; ++count) {
+        const bool is_in_a_stream = has_request();
+        if (!is_in_a_stream && !(await_next && await_next())) {
+            break;
+        }
         const std::uint32_t position = requests_served();
         RequestRing::Slot& slot = slot_at(position);
         // Only in a stream: behind a lone request, the look would delay its answer.
-        if (count != 0) {
+        if (count != 0 && is_in_a_stream) {
             const RequestRing::Request next = copy_from_peer(slot_at(position + 1).request);
             fetch_ends(reinterpret_cast<std::byte*>(raw(next.address)), next.length);
             __builtin_prefetch(&slot_at(position + 2));

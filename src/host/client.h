@@ -38,8 +38,9 @@ public:
     }
     [[nodiscard]] bool is_spent() const noexcept { return has_left() && !has_request(); }
 
-    // Serves up to `limit` requests and gives their number; none if another thread is at it.
-    unsigned serve(OwnWindows& windows, unsigned limit);
+    // Serves up to `limit` requests and gives their number; none if another thread is at it. When
+    // none is left, it goes on if await_next() says that one has come.
+    unsigned serve(OwnWindows& windows, unsigned limit, const std::function<bool()>& await_next = {});
 
 private:
     [[nodiscard]] RequestRing::Slot& slot_at(std::uint32_t position) const noexcept

@@ -73,7 +73,7 @@ ucs_status_t Endpoint::move_slowly(Direction direction, uct::IoVector local, Tar
 {
     // As a whole first, or a length that overflows would be cut into no end of pieces.
     if (!local.is_one_piece()) {
-        if (const auto status = mover().check(peer(), target, local.length()); status != UCS_OK) {
+        if (const auto status = mover().check(target, local.length()); status != UCS_OK) {
             return status;
         }
     }
@@ -108,9 +108,9 @@ ssize_t Endpoint::put(uct::Packer pack, Target target)
 {
     // The length is known only afterwards, so packing in place needs room for the longest.
     std::size_t length = 0;
-    if (is_clear_ && mover().if_mapped(peer(), target, Workbench::max_buffered,
+    if (is_clear_ && mover().if_mapped(target, Workbench::max_buffered,
                                        [&](std::byte* to) { length = pack(to); })) {
-        iface_.counters().add(Counter::mapped_put_bytes, length);
+        mover().counters().add(Counter::mapped_put_bytes, length);
         return static_cast<ssize_t>(length);
     }
     return transfer([&] { return transfers_.put_packed(pack, target); });
@@ -364,7 +364,7 @@ ucs_status_t Endpoint::out_of_room() noexcept
 
 ucs_status_t Endpoint::refuse_message(uct::AmId id, std::size_t length, std::size_t limit)
 {
-    iface_.counters().add(Counter::refused_operations);
+    mover().counters().add(Counter::refused_operations);
     return report(failure(UCS_ERR_INVALID_PARAM,
                           "a message with id %llu and %zu bytes is out of range; "
                           "keep ids below %lu and this kind of message within %zu bytes",

@@ -37,10 +37,10 @@ public:
     {
         const auto in_place = [&](const std::byte* from) {
             unpack({from, length});
-            iface_.counters().add(Counter::mapped_get_bytes, length);
+            mover().counters().add(Counter::mapped_get_bytes, length);
         };
         if (likely(is_clear_ && length <= Workbench::max_buffered) &&
-            likely(mover().if_mapped(peer(), target, length, in_place))) {
+            likely(mover().if_mapped(target, length, in_place))) {
             return UCS_OK;
         }
         return get_slowly(unpack, length, target, done);
@@ -62,7 +62,7 @@ public:
     ucs_status_t apply(const Atomic& atomic, Target target, std::byte* result,
                        uct_completion_t* done)
     {
-        return likely(is_clear_) && mover().try_fast_atomic(peer(), atomic, target, result)
+        return likely(is_clear_) && mover().try_fast_atomic(atomic, target, result)
                    ? UCS_OK
                    : apply_slowly(atomic, target, result, done);
     }
@@ -140,12 +140,12 @@ private:
     {
     }
 
-    [[nodiscard]] Mover& mover() const noexcept { return iface_.bench().mover; }
+    [[nodiscard]] Mover& mover() noexcept { return transfers_.mover(); }
 
     template <Direction direction>
     ucs_status_t move(Bytes local, Target target)
     {
-        return likely(is_clear_) && likely(mover().try_fast_copy<direction>(peer(), local, target))
+        return likely(is_clear_) && likely(mover().try_fast_copy<direction>(local, target))
                    ? UCS_OK
                    : move_slowly(direction, local, target);
     }
@@ -155,7 +155,7 @@ private:
     {
         if (unlikely(!is_clear_ || !local.is_one_piece()) ||
             may_join_a_batch(direction, local.first_piece(), target) ||
-            unlikely(!mover().try_fast_copy<direction>(peer(), local.first_piece(), target))) {
+            unlikely(!mover().try_fast_copy<direction>(local.first_piece(), target))) {
             return move_slowly(direction, local, target, done);
         }
         return Transfers::may_end_with_its_call(direction, done) ? UCS_OK
@@ -165,7 +165,7 @@ private:
     [[nodiscard]] bool may_join_a_batch(Direction direction, Bytes local,
                                         Target target) const noexcept
     {
-        return local.size >= Pace::least_batched_mapped &&
+        return target.key != nullptr && Pace::may_batch_mapped(local.size, target.key->window()) &&
                !iface_.bench().pace.repeats(CopyGroup::written_by(direction, local, target));
     }
 
@@ -201,7 +201,7 @@ private:
     void publish(uct::AmId id, std::size_t length) noexcept
     {
         outbox_.publish(id, length);
-        iface_.counters().add(Counter::am_bytes, length);
+        mover().counters().add(Counter::am_bytes, length);
         if (unlikely(backlog_.is_running())) {
             backlog_.end_turn();
             if (awaited_messages_) {

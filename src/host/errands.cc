@@ -55,16 +55,43 @@ void Errands::answer_bell()
     }
 }
 
-void Errands::attend_to(Regular& regular)
+// Requests often come in chains, each sent when the last is answered. Staying for the next saves
+// checking its pages again, which takes longer than the round trip. A stay in vain delays the
+// application, so many chances are then passed up.
+unsigned Errands::serve_chain(Client& client, const std::function<bool()>& has_mail)
+{
+    constexpr unsigned longest_chain = 32;
+    constexpr auto longest_gap = 1500ns;
+    constexpr auto longest_stay = 15us;
+    const auto start = Clock::now();
+    unsigned links = 0;
+    const auto await_next = [&] {
+        const auto deadline = std::min(Clock::now() + longest_gap, start + longest_stay);
+        for (unsigned turn = 1; !client.has_request(); ++turn) {
+            if (has_mail() || client.has_offer() || bell().door.pressed.load(std::memory_order_relaxed) != 0 ||
+                (turn % 16 == 0 && Clock::now() > deadline)) {
+                return false;
+            }
+        }
+        return ++links != 0;
+    };
+    const unsigned served = client.serve(runtime_.own_windows, longest_chain, std::cref(await_next));
+    chains_to_pass_up_ = links == 0 ? most_chains_passed_up : 0;
+    return served;
+}
+
+void Errands::attend_to(Regular& regular, const std::function<bool()>* has_mail)
 {
     constexpr unsigned max_requests = 8;
     constexpr int polls_per_request = most_polls_per_beat / max_requests;
     Client& client = *regular.client;
     regular.has_had_work = true;
     if (client.has_request()) {
+        chains_to_pass_up_ -= chains_to_pass_up_ != 0 ? 1 : 0;
+        const bool stays = has_mail != nullptr && is_spinning_ && chains_to_pass_up_ == 0 && regulars_.size() == 1;
+        const unsigned served = stays ? serve_chain(client, *has_mail) : client.serve(runtime_.own_windows, max_requests);
         // Serving takes time too, and the pulse must not fade meanwhile.
-        polls_until_beat_ -=
-            polls_per_request * static_cast<int>(client.serve(runtime_.own_windows, max_requests));
+        polls_until_beat_ -= polls_per_request * static_cast<int>(served);
     } else if (is_spinning_) {
         // An application that calls progress only now and then has other uses for its core.
         const auto start = Clock::now();

@@ -15,25 +15,22 @@ public:
     Errands& operator=(const Errands&) = delete;
     ~Errands();
 
-    void poll()
+    // For progress. `has_mail` tells whether a message waits.
+    void poll(const std::function<bool()>& has_mail) { poll(&has_mail); }
+
+    // For a worker that waits for an answer of its own.
+    void poll_briefly()
     {
-        if (unlikely(bell().door.pressed.load(std::memory_order_relaxed) != 0)) {
-            answer_bell();
-        }
-        for (Regular& regular : regulars_) {
-            if (regular.client->has_request() || regular.client->has_offer()) {
-                attend_to(regular);
-            }
-        }
-        if (unlikely(--polls_until_beat_ <= 0)) {
-            beat();
-        }
+        chains_to_pass_up_ = most_chains_passed_up;
+        poll(nullptr);
     }
 
     // Tells peers at once that nobody polls.
     void stop_pulse() noexcept;
 
 private:
+    static constexpr unsigned most_chains_passed_up = 64;
+
     struct Regular {
         std::shared_ptr<Client> client;
         Volunteer volunteer;
@@ -41,9 +38,25 @@ private:
         bool has_had_work = true;  // Since the last beat.
     };
 
+    void poll(const std::function<bool()>* has_mail)
+    {
+        if (unlikely(bell().door.pressed.load(std::memory_order_relaxed) != 0)) {
+            answer_bell();
+        }
+        for (Regular& regular : regulars_) {
+            if (regular.client->has_request() || regular.client->has_offer()) {
+                attend_to(regular, has_mail);
+            }
+        }
+        if (unlikely(--polls_until_beat_ <= 0)) {
+            beat();
+        }
+    }
+
     [[nodiscard]] Bell& bell() const noexcept { return bell_.mapping.as<Bell>(); }
     void answer_bell();
-    void attend_to(Regular& regular);
+    void attend_to(Regular& regular, const std::function<bool()>* has_mail);
+    unsigned serve_chain(Client& client, const std::function<bool()>& has_mail);
     void beat();
     void show_pulse(Clock::time_point now) noexcept;
 
@@ -56,6 +69,7 @@ private:
     Clock::time_point last_beat_;
     Clock::time_point shown_beat_;
     bool is_spinning_ = false;
+    unsigned chains_to_pass_up_ = 0;
     Subscription listed_;
 };
 

@@ -1,7 +1,7 @@
 #include "host/exports.h"
 
 #include "base/limits.h"
-#include "base/log.h"
+#include "base/fallbacks.h"
 
 namespace zipc::host {
 namespace {
@@ -52,8 +52,7 @@ Result<std::unique_ptr<Window>> Exports::allocate(std::size_t length)
         return mapping.error();
     }
     if (!warned_of_private_memory_.exchange(true)) {
-        log(UCS_LOG_LEVEL_WARN,
-            "allocating private memory, which peers reach more slowly: " + shared.error().text);
+        note_fallback("allocating private memory, which peers reach more slowly: " + shared.error().text);
     }
     auto window = std::make_unique<Window>(*this, Range{address_of(mapping->data()), length});
     window->memory_.mapping = std::move(*mapping);
@@ -99,8 +98,7 @@ Key Exports::key_of(Window& window)
             {window.range_, landlord != nullptr ? landlord->listing_->name().id : WindowId::none});
     }
     if (!window.listing_ && !warned_of_full_table_.exchange(true)) {
-        log(UCS_LOG_LEVEL_WARN,
-            "peers cannot reach new memory directly: " + node_.table().full().text);
+        note_fallback("peers cannot reach new memory directly: " + node_.table().full().text);
     }
     return {MemoryKind::host, node_.id(), window.listing_ ? window.listing_->name() : WindowName{},
             window.range_};

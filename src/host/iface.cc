@@ -146,7 +146,7 @@ unsigned Iface::hear_last_words()
     if (departures_.are_due() && departures_.review<Endpoint>(endpoints())) {
         messages += hear_last_words();
     }
-    errands_.poll();
+    run_errands();
     bench_.pace.note_pause();
     return likely(waiting_.empty()) ? messages : messages + resume_endpoints();
 }

@@ -28,7 +28,7 @@ public:
     static uct::Estimate estimate(abi::Operation operation) noexcept;
 
     unsigned progress();
-    void run_errands() { errands_.poll(); }
+    void run_errands() { errands_.poll(has_mail_); }
 
     [[nodiscard]] bool arm();
     [[nodiscard]] const Alarm& alarm() const noexcept { return inbox_->alarm(); }
@@ -41,7 +41,6 @@ public:
 
     [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }
     [[nodiscard]] Workbench& bench() noexcept { return bench_; }
-    [[nodiscard]] Counters& counters() noexcept { return bench_.counters; }
 
     // Endpoints for which progress has something to do.
     [[nodiscard]] uct::WaitingList<Endpoint>& waiting() noexcept { return waiting_; }
@@ -59,6 +58,7 @@ private:
     uct::WaitingList<Endpoint> waiting_;
     std::optional<Clock::time_point> held_up_since_;
     bool has_unreported_failure_ = false;
+    const std::function<bool()> has_mail_ = [this] { return !waiting_.empty() || inbox_->has_mail(); };
     Errands errands_;
     Workbench bench_;
     Subscription listed_;

@@ -33,6 +33,12 @@ public:
         return count;
     }
 
+    [[nodiscard]] bool has_mail() const noexcept
+    {
+        return doorbell().pressed.load(std::memory_order_relaxed) != 0 ||
+               std::any_of(polled_.begin(), polled_.end(), [](const Ring& ring) { return ring.reader.has_message(); });
+    }
+
     // Has the next message sound the alarm, and the end of the nap too, which is under a second.
     // False if a message is waiting already.
     [[nodiscard]] bool arm(std::optional<Clock::duration> nap = std::nullopt);

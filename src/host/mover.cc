@@ -6,7 +6,7 @@
 
 namespace zipc::host {
 
-ucs_status_t Mover::check(ProcessId peer, Target target, std::size_t length)
+ucs_status_t Mover::check(Target target, std::size_t length)
 {
     if (length == 0) {
         return UCS_OK;
@@ -16,17 +16,17 @@ ucs_status_t Mover::check(ProcessId peer, Target target, std::size_t length)
     }
     const Range access{target.address, length};
     const RemoteWindow& window = target.key->window();
-    return window.admits(peer, access) ? UCS_OK : refuse(window.refusal(peer, access));
+    return window.admits(peer_, access) ? UCS_OK : refuse(window.refusal(peer_, access));
 }
 
-ucs_status_t Mover::check(ProcessId peer, Target target, Bytes local)
+ucs_status_t Mover::check(Target target, Bytes local)
 {
     if (local.data == nullptr && local.size != 0) {
         return refuse(failure(UCS_ERR_INVALID_PARAM,
                               "a transfer of %zu bytes has a null local buffer; pass a valid one",
                               local.size));
     }
-    return check(peer, target, local.size);
+    return check(target, local.size);
 }
 
 ucs_status_t Mover::refuse(const Error& error)
@@ -44,7 +44,7 @@ std::optional<ucs_status_t> Mover::move(Direction direction, Bytes local, Target
         return UCS_OK;
     }
     const Owner& owner = *target.key->window().owner();
-    if (const ucs_status_t status = check(owner.id(), target, local.size); status != UCS_OK) {
+    if (const ucs_status_t status = check(target, local.size); status != UCS_OK) {
         return status;
     }
     const ProcessMemory* memory = owner.memory();

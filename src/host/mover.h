@@ -13,8 +13,7 @@ constexpr Counter mapped_bytes_of(Direction direction) noexcept
     return direction == Direction::put ? Counter::mapped_put_bytes : Counter::mapped_get_bytes;
 }
 
-// What one worker's own core does to peers' memory, on the mapped and the kernel path. `peer` is
-// the process that the endpoint leads to.
+// What the initiator's own core does to one endpoint's peer, on the mapped and the kernel path.
 class Mover {
 public:
     // How some pieces went. Nothing has been logged or counted yet.
@@ -25,21 +24,22 @@ public:
         static constexpr int no_path = -1;
     };
 
-    Mover(Runtime& runtime, Counters& counters)
-        : max_plain_(runtime.copier.max_plain_length()),
-          counters_(counters),
+    Mover(Runtime& runtime, Pinner& pinner, PeerName peer)
+        : peer_(peer.id),
+          max_plain_(runtime.copier.max_plain_length()),
+          pinner_(pinner),
           runtime_(runtime),
-          pinner_(runtime, counters)
+          counters_(peer)
     {
     }
 
     // The fast path: if `length` bytes are allowed and mapped already, calls use(pointer).
     template <typename Use>
-    bool if_mapped(ProcessId peer, Target target, std::size_t length, const Use& use)
+    bool if_mapped(Target target, std::size_t length, const Use& use)
     {
         RemoteKey* key = target.key;
         if (unlikely(key == nullptr) ||
-            unlikely(!key->window().admits(peer, {target.address, length}))) {
+            unlikely(!key->window().admits(peer_, {target.address, length}))) {
             return false;
         }
         const Pinner::Visit mapping = pinner_.visit(*key);
@@ -52,10 +52,10 @@ public:
     }
 
     template <Direction direction>
-    bool try_fast_copy(ProcessId peer, Bytes local, Target target)
+    bool try_fast_copy(Bytes local, Target target)
     {
         return likely(local.size - 1 < max_plain_) && likely(local.data != nullptr) &&
-               if_mapped(peer, target, local.size, [this, local](std::byte* remote) {
+               if_mapped(target, local.size, [this, local](std::byte* remote) {
                    if constexpr (direction == Direction::put) {
                        copy_small(remote, {local.data, local.size});
                    } else {
@@ -65,18 +65,18 @@ public:
                });
     }
 
-    bool try_fast_atomic(ProcessId peer, const Atomic& atomic, Target target, std::byte* result)
+    bool try_fast_atomic(const Atomic& atomic, Target target, std::byte* result)
     {
         return atomic.is_valid_at(raw(target.address)) &&
-               if_mapped(peer, target, atomic.width, [&](std::byte* remote) {
+               if_mapped(target, atomic.width, [&](std::byte* remote) {
                    atomic.apply(remote, result);
                    counters_.add(Counter::mapped_atomics);
                });
     }
 
     // These log the cause of a refusal.
-    ucs_status_t check(ProcessId peer, Target target, std::size_t length);
-    ucs_status_t check(ProcessId peer, Target target, Bytes local);
+    ucs_status_t check(Target target, std::size_t length);
+    ucs_status_t check(Target target, Bytes local);
     ucs_status_t refuse(const Error& error);
 
     // The rest is for operations that have passed check().
@@ -96,10 +96,11 @@ public:
     [[nodiscard]] Runtime& runtime() noexcept { return runtime_; }
 
 private:
+    const ProcessId peer_;
     const std::size_t max_plain_;  // Up to here a copy is one memcpy, and may take page faults.
-    Counters& counters_;
+    Pinner& pinner_;
     Runtime& runtime_;
-    Pinner pinner_;
+    Counters counters_;
 };
 
 }  // namespace zipc::host

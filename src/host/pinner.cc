@@ -1,6 +1,6 @@
 #include "host/pinner.h"
 
-#include "base/log.h"
+#include "base/fallbacks.h"
 
 namespace zipc::host {
 namespace {
@@ -48,7 +48,7 @@ std::optional<Imports::Lease> Pinner::map(const RemoteWindow& window)
         has_ever_given_up_ = true;
         history_of(window).next_attempt = Clock::now() + pause_after_failure;
         if (owner.take_turn_to_warn(MemoryKind::host)) {
-            log(UCS_LOG_LEVEL_WARN, std::string("taking the slower ") +
+            note_fallback(std::string("taking the slower ") +
                                         (owner.memory() != nullptr ? "kernel" : "served") +
                                         " path: " + lease.error().text);
         }

@@ -5,7 +5,7 @@ namespace zipc::host {
 Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key,
                                                    ucs_sys_device_t /*local_device*/)
 {
-    auto opened = uct::OpenedKey<Runtime>::open(key, MemoryKind::host);
+    auto opened = unpack(key, MemoryKind::host);
     if (!opened) {
         return opened.error();
     }
@@ -14,16 +14,15 @@ Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key,
 
 Result<std::byte*> RemoteKey::pointer_to(Address remote)
 {
-    const ProcessId owner = window_.key().owner;
-    if (!window_.admits(owner, {remote, 1})) {
-        return window_.refusal(owner, {remote, 1});
+    if (const Outcome allowed = check_byte(remote); !allowed) {
+        return allowed.error();
     }
     const std::lock_guard lock(pinning_);
     if (!pinned_) {
         // Callers ask in order to find out, so private memory is no cause for a line in the log.
-        const auto is_private = [this] { return window_.is(Sharing::unmappable); };
+        const auto is_private = [this] { return window().is(Sharing::unmappable); };
         auto lease = is_private() ? quiet_failure(UCS_ERR_UNREACHABLE)
-                                  : runtime_->map(window_, runtime_->node->timeout());
+                                  : runtime().map(window(), runtime().node->timeout());
         if (!lease) {
             return is_private() ? quiet_failure(UCS_ERR_UNREACHABLE) : lease.error();
         }

@@ -6,24 +6,16 @@
 namespace zipc::host {
 
 // An unpacked key to a peer's host memory. Threads may share it.
-class RemoteKey : public ForkStamp {
+class RemoteKey : public uct::KeyBase<Runtime> {
 public:
     static Result<std::unique_ptr<RemoteKey>> open(const Key& key, ucs_sys_device_t local_device);
 
-    explicit RemoteKey(uct::OpenedKey<Runtime> opened) noexcept
-        : runtime_(std::move(opened.runtime)), window_(std::move(opened.window))
-    {
-    }
+    explicit RemoteKey(KeyBase unpacked) noexcept : KeyBase(std::move(unpacked)) {}
 
     // For an operation that outlasts its call. The copy pins nothing.
-    RemoteKey(const RemoteKey& other) noexcept
-        : ForkStamp(other), runtime_(other.runtime_), window_(other.window_)
-    {
-    }
+    RemoteKey(const RemoteKey& other) noexcept : KeyBase(other) {}
     RemoteKey& operator=(const RemoteKey&) = delete;
     ~RemoteKey() = default;
-
-    [[nodiscard]] const RemoteWindow& window() const noexcept { return window_; }
 
     // Two, because the fast path must not find a user's mapping, which needs further checks.
     [[nodiscard]] Imports::Cache::Hint& allocation_hint() noexcept { return allocation_hint_; }
@@ -33,8 +25,6 @@ public:
     Result<std::byte*> pointer_to(Address remote);
 
 private:
-    const std::shared_ptr<Runtime> runtime_;
-    const RemoteWindow window_;
     Imports::Cache::Hint allocation_hint_;
     Imports::Cache::Hint user_mapping_hint_;
 
@@ -42,11 +32,7 @@ private:
     std::optional<Imports::Cache::Lease> pinned_;
 };
 
-// Where in a peer's memory an operation starts.
-struct Target {
-    Address address;
-    RemoteKey* key;  // Null if the caller gave none.
-};
+using Target = uct::Target<RemoteKey>;
 
 // One contiguous piece of an operation, or what is left of it.
 struct Stretch {

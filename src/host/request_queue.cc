@@ -112,7 +112,7 @@ bool RequestQueue::spin_for(Clock::duration patience, const Condition& is_met)
             (turn % turns_per_look_at_clock == 0 && Clock::now() - start > patience)) {
             return false;
         }
-        errands_.poll();
+        errands_.poll_briefly();
     }
     return true;
 }
@@ -130,6 +130,11 @@ bool RequestQueue::wait_briefly()
     constexpr std::uint64_t a_few = 4;
     return is_idle() || (sent_ - collected_ <= a_few &&
                          spin_for(std::chrono::microseconds(2), [this] { return is_idle(); }));
+}
+
+bool RequestQueue::wait_for_all()
+{
+    return spin_for(std::chrono::microseconds(100), [this] { return is_idle(); });
 }
 
 void RequestQueue::press() noexcept

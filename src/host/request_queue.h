@@ -55,6 +55,9 @@ public:
     // Whether the few requests under way were answered within the time that a polling owner needs.
     [[nodiscard]] bool wait_briefly();
 
+    // The same for any number of them.
+    [[nodiscard]] bool wait_for_all();
+
     // Makes sure that someone will serve the requests.
     void press() noexcept;
 

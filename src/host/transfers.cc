@@ -1,6 +1,6 @@
 #include "host/transfers.h"
 
-#include "base/log.h"
+#include "base/fallbacks.h"
 
 #include <thread>
 
@@ -13,11 +13,11 @@ constexpr std::size_t max_served_by_choice = 8 * KiB;
 }  // namespace
 
 Transfers::Transfers(Workbench& bench, Line line)
-    : bench_(bench),
+    : mover_(bench.runtime, bench.pinner, line.owner().name()),
+      bench_(bench),
       line_(std::move(line)),
-      peer_(line_.owner().id()),
-      requests_(line_, ledger_, bench.counters, bench.errands),
-      group_(line_, bench.mover, ledger_, requests_)
+      requests_(line_, ledger_, mover_.counters(), bench.errands),
+      group_(line_, mover_, ledger_, requests_)
 {
 }
 
@@ -35,7 +35,7 @@ Transfers::Route Transfers::route_for(const RemoteWindow& window, std::size_t le
     if (!make_way()) {
         return Route::wait;
     }
-    if (!bench_.mover.pinner().expects_mapping(window)) {
+    if (!bench_.pinner.expects_mapping(window)) {
         if (length <= max_served && (!requests_.is_idle() || line_.owner_is_polling())) {
             return Route::served;
         }
@@ -56,13 +56,13 @@ void Transfers::explain_served_path()
     // An owner that is exiting gets a line of its own.
     const Error reason = owner().why_no_memory();
     if (reason.status != UCS_ERR_CONNECTION_RESET && owner().take_turn_to_warn(MemoryKind::host)) {
-        log(UCS_LOG_LEVEL_WARN, "taking the slower served path: " + reason.text);
+        note_fallback("taking the slower served path: " + reason.text);
     }
 }
 
 ucs_status_t Transfers::move_short(Direction direction, Bytes local, Target target)
 {
-    if (const auto status = bench_.mover.check(peer_, target, local);
+    if (const auto status = mover_.check(target, local);
         status != UCS_OK || local.size == 0) {
         return status;
     }
@@ -74,9 +74,9 @@ ucs_status_t Transfers::move_short(Direction direction, Bytes local, Target targ
     if (route == Route::wait) {
         return UCS_ERR_NO_RESOURCE;
     }
-    bench_.mover.pinner().note_use(window, local.size);
+    bench_.pinner.note_use(window, local.size);
     if (route == Route::direct) {
-        if (const auto status = bench_.mover.move(direction, local, target)) {
+        if (const auto status = mover_.move(direction, local, target)) {
             return *status;
         }
     }
@@ -111,12 +111,12 @@ ucs_status_t Transfers::get_unpacked(uct::Unpacker unpack, std::size_t length, T
                                      uct_completion_t* done)
 {
     if (length > Workbench::max_buffered) {
-        return bench_.mover.refuse(
+        return mover_.refuse(
             failure(UCS_ERR_INVALID_PARAM,
                     "a buffered get of %zu bytes exceeds the limit of %zu; use zcopy", length,
                     Workbench::max_buffered));
     }
-    if (const auto status = bench_.mover.check(peer_, target, length); status != UCS_OK) {
+    if (const auto status = mover_.check(target, length); status != UCS_OK) {
         return status;
     }
     bench_.staging.resize(Workbench::max_buffered);
@@ -131,9 +131,9 @@ ucs_status_t Transfers::get_unpacked(uct::Unpacker unpack, std::size_t length, T
     if (route == Route::wait || !requests_.make_room(length)) {
         return UCS_ERR_NO_RESOURCE;
     }
-    bench_.mover.pinner().note_use(window, length);
+    bench_.pinner.note_use(window, length);
     if (const auto status = route == Route::direct
-                                ? bench_.mover.move(Direction::get, buffer, target)
+                                ? mover_.move(Direction::get, buffer, target)
                                 : std::nullopt) {
         if (*status == UCS_OK) {
             unpack({buffer.data, length});
@@ -148,15 +148,15 @@ ucs_status_t Transfers::apply(const Atomic& atomic, Target target, std::byte* re
                               uct_completion_t* done)
 {
     if (!atomic.is_valid_at(raw(target.address))) {
-        return bench_.mover.refuse(failure(UCS_ERR_INVALID_PARAM,
+        return mover_.refuse(failure(UCS_ERR_INVALID_PARAM,
                                            "atomic operation %u on %u bytes at 0x%llx is unknown "
                                            "or misaligned; align the address to its width",
                                            atomic.operation, atomic.width, raw(target.address)));
     }
-    if (const auto status = bench_.mover.check(peer_, target, atomic.width); status != UCS_OK) {
+    if (const auto status = mover_.check(target, atomic.width); status != UCS_OK) {
         return status;
     }
-    Pinner& pinner = bench_.mover.pinner();
+    Pinner& pinner = bench_.pinner;
     const RemoteWindow& window = target.key->window();
     if (!held_back_.empty() || !make_way() || !requests_.make_room(0)) {
         return UCS_ERR_NO_RESOURCE;
@@ -166,7 +166,7 @@ ucs_status_t Transfers::apply(const Atomic& atomic, Target target, std::byte* re
         if (!requests_.is_idle()) {
             return UCS_ERR_NO_RESOURCE;
         }
-        if (bench_.mover.apply(atomic, target, result)) {
+        if (mover_.apply(atomic, target, result)) {
             return UCS_OK;
         }
     }
@@ -192,7 +192,7 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
                                        uct_completion_t* done, Timing timing)
 {
     for (const Stretch& stretch : stretches) {
-        if (const auto status = bench_.mover.check(peer_, stretch.target, stretch.local);
+        if (const auto status = mover_.check(stretch.target, stretch.local);
             status != UCS_OK) {
             return status;
         }
@@ -202,17 +202,17 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
     }
     const Stretch& first = stretches.front();
     const Range written = CopyGroup::written_by(direction, first.local, first.target);
-    const bool defers = timing == Timing::may_batch && requests_.is_idle() &&
-                        !bench_.pace.repeats(written) &&
-                        (group_.is_open() || bench_.pace.is_in_a_run());
+    const bool defers = timing == Timing::may_batch && !bench_.pace.repeats(written) &&
+                        (group_.is_open() || (bench_.pace.is_in_a_run() && is_clear_to_batch()));
+    const Company company = defers ? Company::run : stretches.size() > 1 ? Company::siblings : Company::none;
     const Ticket ticket = ledger_.open(nullptr);
     for (Stretch stretch : stretches) {
-        bench_.mover.pinner().note_use(stretch.target.key->window(), stretch.local.size);
+        bench_.pinner.note_use(stretch.target.key->window(), stretch.local.size);
         if (ledger_.has_failed(ticket)) {
             break;
         }
         if (held_back_.empty()) {
-            take(ticket, direction, stretch, defers || stretches.size() > 1);
+            take(ticket, direction, stretch, company);
         }
         if (stretch.local.size != 0) {
             held_back_.push_back({ticket, direction, stretch.local, stretch.target.address,
@@ -223,7 +223,7 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
         group_.submit();
     }
     bench_.pace.note_copy(written);
-    if (timing == Timing::may_batch && requests_.is_idle() && !group_.is_open()) {
+    if (timing == Timing::may_batch && !group_.is_open()) {
         bench_.pace.note_end();
     }
     if (is_quiet() && (may_end_with_its_call(direction, done) || ledger_.has_failed(ticket))) {
@@ -234,34 +234,44 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
     return UCS_INPROGRESS;
 }
 
+// A long run is faster in batches, which two cores copy once, than served piece by piece. So it
+// waits for the answers to its first few pieces. Among other requests, pieces keep being served.
+bool Transfers::is_clear_to_batch()
+{
+    constexpr unsigned long_run = 8;
+    const bool follows_a_piece = std::exchange(sent_before_last_piece_, requests_.sent()) + 1 == requests_.sent();
+    pieces_served_in_a_row_ = follows_a_piece ? pieces_served_in_a_row_ + 1 : 0;
+    return requests_.is_idle() || (pieces_served_in_a_row_ >= long_run && owner().memory() != nullptr && requests_.wait_for_all());
+}
+
 // On the mapped path, only another core makes it pay.
 bool Transfers::is_worth_gathering(const RemoteWindow& window, std::size_t length)
 {
-    return !bench_.mover.pinner().expects_mapping(window) ||
-           (length >= Pace::least_batched_mapped &&
+    return !bench_.pinner.expects_mapping(window) ||
+           (Pace::may_batch_mapped(length, window) &&
             ((group_.team().is_willing() && line_.owner_is_polling()) ||
-             bench_.mover.runtime().copier.has_helpers()));
+             bench_.runtime.copier.has_helpers()));
 }
 
 // Leaves in the stretch what has to wait.
-void Transfers::take(Ticket ticket, Direction direction, Stretch& stretch, bool gather)
+void Transfers::take(Ticket ticket, Direction direction, Stretch& stretch, Company company)
 {
     const RemoteWindow& window = stretch.target.key->window();
     if (group_.accepts(direction, stretch.local, stretch.target)) {
         group_.add(ticket, direction, std::exchange(stretch.local, {}), stretch.target);
         return;
     }
-    const Route route = route_for(window, stretch.local.size, max_served_by_choice);
+    const Route route = route_for(window, stretch.local.size, company == Company::run ? 0 : max_served_by_choice);
     if (route == Route::wait) {
         return;
     }
     if (route == Route::direct) {
-        if ((gather && is_worth_gathering(window, stretch.local.size)) ||
+        if ((company != Company::none && is_worth_gathering(window, stretch.local.size)) ||
             group_.team().is_worth_it(stretch.local.size)) {
             group_.add(ticket, direction, std::exchange(stretch.local, {}), stretch.target);
             return;
         }
-        if (const auto status = bench_.mover.move(direction, stretch.local, stretch.target)) {
+        if (const auto status = mover_.move(direction, stretch.local, stretch.target)) {
             ledger_.fail(ticket, *status);
             stretch.local = {};
             return;
@@ -273,7 +283,7 @@ void Transfers::take(Ticket ticket, Direction direction, Stretch& stretch, bool 
 // For the short operations that must be done with their buffer when they return.
 ucs_status_t Transfers::serve_and_wait(Direction direction, Stretch stretch)
 {
-    const Link::Timeout timeout = bench_.mover.runtime().node->timeout();
+    const Link::Timeout timeout = bench_.runtime.node->timeout();
     if (requests_.collect(); !requests_.is_idle()) {
         return UCS_ERR_NO_RESOURCE;
     }
@@ -283,12 +293,12 @@ ucs_status_t Transfers::serve_and_wait(Direction direction, Stretch stretch)
            stretch.local.size != 0 || !requests_.is_idle()) {
         const std::uint64_t over = requests_.over();
         requests_.press();
-        bench_.errands.poll();
+        bench_.errands.poll_briefly();
         requests_.collect();
         if (requests_.over() != over) {
             deadline = Clock::now() + timeout;
         } else if (Clock::now() > deadline) {
-            requests_.disown(bench_.mover.refuse(owner().link().silence(timeout)));
+            requests_.disown(mover_.refuse(owner().link().silence(timeout)));
             break;
         } else {
             std::this_thread::yield();
@@ -312,7 +322,7 @@ void Transfers::release_held_back()
         HeldBack& held = held_back_.front();
         Stretch stretch{held.local, {held.remote, held.key.get()}};
         if (!ledger_.has_failed(held.ticket)) {
-            take(held.ticket, held.direction, stretch, true);
+            take(held.ticket, held.direction, stretch, Company::siblings);
         } else {
             stretch.local = {};
         }

@@ -10,15 +10,16 @@ namespace zipc::host {
 struct Workbench {
     static constexpr std::size_t max_buffered = RequestRing::max_length;
 
-    Workbench(Runtime& runtime, Errands& own_errands)
-        : errands(own_errands), mover(runtime, counters)
+    Workbench(Runtime& shared_runtime, Errands& own_errands)
+        : runtime(shared_runtime), errands(own_errands), pinner(runtime, counters)
     {
     }
 
     Counters counters;
+    Runtime& runtime;
     Errands& errands;
     Pace pace;
-    Mover mover;
+    Pinner pinner;
     std::vector<std::byte> staging;
 };
 
@@ -94,6 +95,7 @@ public:
         return ledger_.has_finished(requests_.over());
     }
 
+    [[nodiscard]] Mover& mover() noexcept { return mover_; }
     [[nodiscard]] Ledger& ledger() noexcept { return ledger_; }
     [[nodiscard]] const Ledger& ledger() const noexcept { return ledger_; }
     [[nodiscard]] Owner& owner() const noexcept { return line_.owner(); }
@@ -101,6 +103,9 @@ public:
 private:
     using Ticket = Ledger::Ticket;
     enum class Route { direct, served, wait };
+
+    // What a piece could be copied together with: its operation's other pieces, or later operations.
+    enum class Company { none, siblings, run };
 
     // The rest of an operation that could not all go with its call.
     struct HeldBack {
@@ -118,20 +123,23 @@ private:
     [[nodiscard]] bool make_way();
     Route route_for(const RemoteWindow& window, std::size_t length, std::size_t max_served);
     void explain_served_path();
+    bool is_clear_to_batch();
     bool is_worth_gathering(const RemoteWindow& window, std::size_t length);
-    void take(Ticket ticket, Direction direction, Stretch& stretch, bool gather);
+    void take(Ticket ticket, Direction direction, Stretch& stretch, Company company);
     ucs_status_t serve_and_wait(Direction direction, Stretch stretch);
     ucs_status_t end_if_lone(uct_completion_t* done);
     void release_held_back();
     void seal() noexcept;
 
+    Mover mover_;
     Workbench& bench_;
     const Line line_;
-    const ProcessId peer_;
     Ledger ledger_;
     RequestQueue requests_;
     CopyGroup group_;
     std::deque<HeldBack> held_back_;
+    std::uint64_t sent_before_last_piece_ = 0;
+    unsigned pieces_served_in_a_row_ = 0;
     bool has_warned_ = false;
 };
 

@@ -1,6 +1,6 @@
 #include "host/user_mappings.h"
 
-#include "base/log.h"
+#include "base/fallbacks.h"
 
 namespace zipc::host {
 
@@ -56,7 +56,7 @@ Result<SharedRegion> UserMappings::examine(WindowName window, Range range)
 {
     auto region = find_shared_region(range);
     if (!region && !region.error().text.empty()) {
-        log(UCS_LOG_LEVEL_DIAG, region.error().text);
+        note_fallback(region.error().text, UCS_LOG_LEVEL_DIAG);
     }
     Slot* slot =
         node_.table().note_sharing(window, region ? Sharing::mappable : Sharing::unmappable);

@@ -30,7 +30,8 @@ enum class Topic : std::uint8_t {
     summons,
     user_mapping,
     user_mapping_inquiry,
-    refusal  // Why a connection is being closed. It answers every request.
+    refusal,  // Why a connection is being closed. It answers every request.
+    status
 };
 
 struct MessageHeader {

@@ -18,7 +18,7 @@ namespace {
 std::array<char, 16> name_prefix() noexcept
 {
     std::array<char, 16> prefix{};
-    std::snprintf(prefix.data(), prefix.size(), "zipc-%08x-",
+    std::snprintf(prefix.data(), prefix.size(), "%s%08x-", socket_name_start,
                   static_cast<std::uint32_t>(ucs_get_system_id()));
     return prefix;
 }

@@ -12,6 +12,8 @@
 
 namespace zipc {
 
+inline constexpr const char* socket_name_start = "zipc-";
+
 // Stands for a network namespace or a directory: processes in different ones may not see each
 // other's sockets.
 enum class SocketSpace : std::uint64_t {};

@@ -142,7 +142,11 @@ public:
     explicit MappingCache(CacheLimits limits) : limits_(limits) {}
     MappingCache(const MappingCache&) = delete;
     MappingCache& operator=(const MappingCache&) = delete;
-    ~MappingCache() = default;
+    ~MappingCache()
+    {
+        counters_.set(Counter::cache_regions, 0);
+        counters_.set(Counter::cache_bytes, 0);
+    }
 
     // Leases the key's region. On a miss, `open` gives a Result<Region>; it may use the cache.
     template <typename Open>
@@ -292,6 +296,8 @@ private:
     {
         crowded_.store(lru_.size() >= limits_.entries / 2 || bytes_ >= limits_.bytes / 2,
                        std::memory_order_relaxed);
+        counters_.set(Counter::cache_regions, lru_.size());
+        counters_.set(Counter::cache_bytes, bytes_);
     }
 
     void make_newest(Entry& entry) noexcept

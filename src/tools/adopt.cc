@@ -1,12 +1,11 @@
 #include "tools/adopt.h"
 
-#include <dlfcn.h>
-#include <spawn.h>
-#include <sys/wait.h>
+#include "tools/child.h"
+#include "tools/library.h"
+
+#include <ucp/api/ucp.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <cstring>
 #include <stdexcept>
 #include <string>
 
@@ -38,56 +37,31 @@ fs::path renamed_library(const fs::path& directory, const std::string& library)
     return found[0];
 }
 
-// It stays loaded: UCX does not survive unloading.
-void* load_library(const fs::path& file, int binding, const std::string& complaint)
+// Loads it, so that the copy can be tried against it.
+Release adoptable_release(const fs::path& libucp, const Installation& installation)
 {
-    void* handle = ::dlopen(file.c_str(), binding | RTLD_LOCAL);
-    if (handle == nullptr) {
-        throw std::runtime_error(complaint + ": " + ::dlerror());
-    }
-    return handle;
-}
-
-void load_and_check_release(const fs::path& libucp)
-{
-    using GetVersion = void(unsigned* major, unsigned* minor, unsigned* patch);
-    void* handle = load_library(libucp, RTLD_LAZY, "cannot load the wheel's UCX");
-    auto* get_version = reinterpret_cast<GetVersion*>(::dlsym(handle, "ucp_get_version"));
-    if (get_version == nullptr) {
-        throw std::runtime_error(libucp.string() + " is not UCX's libucp");
-    }
     unsigned major = 0;
     unsigned minor = 0;
     unsigned patch = 0;
-    get_version(&major, &minor, &patch);
-    const std::string release = std::to_string(major) + '.' + std::to_string(minor);
-    if (release != ZIPC_UCX_RELEASE) {
-        throw std::runtime_error("the wheel carries UCX " + release +
-                                 ", but this zipc is built for UCX " ZIPC_UCX_RELEASE
-                                 "; install a release of the wheel that carries that one");
+    ZIPC_FIND(Library(libucp), ucp_get_version)(&major, &minor, &patch);
+    const Release release{minor};
+    const std::string carried = "the wheel carries UCX " + name_of(release);
+    if (release < uct::first_with_plugin_path) {
+        throw std::runtime_error(carried + ", which has no plugin path; install a release of the wheel that carries " + name_of(uct::first_with_plugin_path));
     }
+    if (!installation.serves(release)) {
+        throw std::runtime_error(carried + ", but this zipc is built for UCX " + installation.release_names() +
+                                 "; build zipc for that UCX, or install another release of the wheel");
+    }
+    return release;
 }
 
 void run_patchelf(std::vector<std::string> words)
 {
     words.insert(words.begin(), "patchelf");
-    std::vector<char*> arguments;
-    arguments.reserve(words.size() + 1);
-    for (std::string& word : words) {
-        arguments.push_back(word.data());
-    }
-    arguments.push_back(nullptr);
-    pid_t child = 0;
-    const int code =
-        ::posix_spawnp(&child, "patchelf", nullptr, nullptr, arguments.data(), environ);
-    if (code != 0) {
-        throw std::runtime_error(
-            std::string("cannot run patchelf: ") + std::strerror(code) +
-            "; install it with 'apt install patchelf' or 'pip install patchelf'");
-    }
-    int status = 0;
-    if (TEMP_FAILURE_RETRY(::waitpid(child, &status, 0)) != child || status != 0) {
-        throw std::runtime_error("patchelf failed to rename the module's libraries");
+    if (const Transcript patched = run_child(words); !patched.failure.empty()) {
+        throw std::runtime_error("patchelf failed to rename the module's libraries: " + patched.complaint() +
+                                 "; install it with 'apt install patchelf' or 'pip install patchelf'");
     }
 }
 
@@ -144,31 +118,26 @@ private:
 fs::path adopt(const Installation& installation, const fs::path& wheel_libraries,
                const std::optional<fs::path>& plugin_directory)
 {
-    if constexpr (ZIPC_NEEDS_PRELOAD) {
-        throw std::runtime_error(
-            "this zipc is built for UCX " ZIPC_UCX_RELEASE
-            ", which has no plugin path; build it for UCX 1.22 to adopt a wheel");
-    }
     const fs::path libraries = fs::absolute(wheel_libraries);
     const fs::path libuct = renamed_library(libraries, "libuct").filename();
     const std::string libucs = renamed_library(libraries, "libucs").filename();
     const std::string libucm = renamed_library(libraries, "libucm").filename();
-    load_and_check_release(renamed_library(libraries, "libucp"));
+    const fs::path original = installation.module(adoptable_release(renamed_library(libraries, "libucp"), installation));
 
     const std::string own_name = libuct.string().substr(0, libuct.string().find('.'));
     const fs::path directory = fs::weakly_canonical(
         fs::absolute(plugin_directory.value_or(installation.adopted_root() / own_name)));
-    if (directory == fs::canonical(installation.module().parent_path())) {
+    if (directory == fs::canonical(original.parent_path()) || directory == fs::weakly_canonical(installation.plugin_directory())) {
         throw std::runtime_error(directory.string() +
                                  " holds the module itself; name another directory");
     }
     // The copy gets no search path to the wheel. It therefore loads only where the wheel's UCX is
     // loaded already, and any other UCX passes over it.
     Draft draft(directory);
-    draft.copy_from(installation.module());
+    draft.copy_from(original);
     run_patchelf({"--replace-needed", "libuct.so.0", libuct, "--replace-needed", "libucs.so.0",
                   libucs, "--replace-needed", "libucm.so.0", libucm, draft.file()});
-    load_library(draft.file(), RTLD_NOW, "the wheel's UCX cannot load the module");
+    const Library tried(draft.file(), RTLD_NOW);
 
     // UCX looks for modules whose names end as that of its own libucs does.
     fs::path module = directory / ("libuct_zipc" + libucs.substr(libucs.find('.')));

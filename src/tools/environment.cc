@@ -8,12 +8,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string current_value(const char* name)
-{
-    const char* value = std::getenv(name);
-    return value == nullptr ? "" : value;
-}
-
 // The user's entries keep their places: a sanitizer's runtime, for one, must come first. The new
 // entry goes last, or just ahead of `successor` if that is there.
 void add_entry(Variable& list, const std::string& entry, const char* separators,
@@ -40,7 +34,7 @@ void add_entry(Variable& list, const std::string& entry, const char* separators,
 Variable plugin_path(const std::vector<fs::path>& adopted, const Installation& installation)
 {
     Variable path{"UCX_PLUGIN_PATH", current_value("UCX_PLUGIN_PATH")};
-    const fs::path own = installation.module().parent_path();
+    const fs::path own = installation.plugin_directory();
     for (const fs::path& directory : adopted) {
         add_entry(path, directory, ":", own);
     }
@@ -50,7 +44,6 @@ Variable plugin_path(const std::vector<fs::path>& adopted, const Installation& i
 
 Variable preload_list(const Installation& installation)
 {
-    static_cast<void>(installation.module());  // The shim would miss it only later.
     Variable list{"LD_PRELOAD", current_value("LD_PRELOAD")};
     add_entry(list, installation.preload_shim(), ": ");
     return list;
@@ -58,17 +51,29 @@ Variable preload_list(const Installation& installation)
 
 }  // namespace
 
+std::string current_value(const char* name)
+{
+    const char* value = std::getenv(name);
+    return value == nullptr ? "" : value;
+}
+
+// Which UCX a program uses shows only once it runs, so this provides for every installed release.
 std::vector<Variable> loading_environment(const Installation& installation)
 {
-    constexpr bool preload = ZIPC_NEEDS_PRELOAD;
-    const Variable loader = preload ? preload_list(installation)
-                                    : plugin_path(installation.adopted_directories(), installation);
-
+    std::vector<Variable> variables;
+    const std::vector<Release> releases = installation.releases();
+    if (releases.front() < uct::first_with_plugin_path) {
+        variables.push_back(preload_list(installation));
+    }
+    if (releases.back() >= uct::first_with_plugin_path) {
+        variables.push_back(plugin_path(installation.adopted_directories(), installation));
+    }
     Variable allocators{"UCX_ALLOC_PRIO", current_value("UCX_ALLOC_PRIO")};
     if (allocators.value.empty()) {
         allocators.value = "md:zipc,md:sysv,md:posix,thp,md:*,mmap,heap";
     }
-    return {loader, allocators};
+    variables.push_back(allocators);
+    return variables;
 }
 
 Variable plugin_path_with(const fs::path& directory, const Installation& installation)

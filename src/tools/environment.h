@@ -12,6 +12,9 @@ struct Variable {
     std::string value;
 };
 
+// Empty if it is not set.
+std::string current_value(const char* name);
+
 // What the environment needs for UCX to load zipc and allocate from it.
 // The user's own values are kept. Throws std::runtime_error, with the cause and the remedy.
 std::vector<Variable> loading_environment(const Installation& installation);

@@ -7,18 +7,10 @@ namespace zipc::tool {
 
 namespace fs = std::filesystem;
 
-namespace {
-
-fs::path existing(const fs::path& file)
+std::string name_of(Release release)
 {
-    if (!fs::exists(file)) {
-        throw std::runtime_error(file.string() +
-                                 " is missing; run 'make install', and use the installed zipc");
-    }
-    return file;
+    return "1." + std::to_string(static_cast<unsigned>(release));
 }
-
-}  // namespace
 
 Installation::Installation()
     : library_dir_(
@@ -26,14 +18,52 @@ Installation::Installation()
 {
 }
 
-fs::path Installation::module() const
+std::vector<Release> Installation::releases() const
 {
-    return existing(library_dir_ / "ucx/libuct_zipc.so.0");
+    std::vector<Release> found;
+    for (const uct::Marker& marker : uct::markers) {
+        if (serves(marker.release)) {
+            found.insert(found.begin(), marker.release);
+        }
+    }
+    if (found.empty()) {
+        throw std::runtime_error("there is no module under " + (library_dir_ / "zipc").string() +
+                                 "; run 'make install', and use the installed zipc");
+    }
+    return found;
+}
+
+std::string Installation::release_names() const
+{
+    std::string names;
+    for (const Release release : releases()) {
+        names += (names.empty() ? "" : ", ") + name_of(release);
+    }
+    return names;
+}
+
+bool Installation::serves(Release release) const
+{
+    return fs::exists(module(release));
+}
+
+fs::path Installation::module(Release release) const
+{
+    return library_dir_ / "zipc" / ("ucx-" + name_of(release)) / "libuct_zipc.so.0";
+}
+
+fs::path Installation::plugin_directory() const
+{
+    return library_dir_ / "ucx";
 }
 
 fs::path Installation::preload_shim() const
 {
-    return existing(library_dir_ / "zipc/libzipc_preload.so");
+    fs::path shim = library_dir_ / "zipc/libzipc_preload.so";
+    if (!fs::exists(shim)) {
+        throw std::runtime_error(shim.string() + " is missing; run 'make install' again");
+    }
+    return shim;
 }
 
 fs::path Installation::adopted_root() const

@@ -1,10 +1,14 @@
 // Before 1.22, UCX loads only the modules that it was built with. This library, in LD_PRELOAD,
-// loads zipc when a program first asks UCX for its components. It does not depend on UCX or on the
-// C++ runtime, so it is inert in every other program, and works with whichever UCX is loaded.
+// loads the module for the program's UCX when that is first asked for its components. It does not
+// depend on UCX or on the C++ runtime, so it is inert in every other program.
+
+#include "uct/releases.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <climits>
 #include <cstdio>
 #include <cstring>
@@ -17,18 +21,23 @@ using Status = signed char;  // ucs_status_t.
 using QueryComponents = Status(uct_component***, unsigned*);
 constexpr Status no_element = -12;
 
-void load_module()
+void load_module(zipc::uct::Release release)
 {
+    const auto minor = static_cast<unsigned>(release);
     Dl_info self{};
     ::dladdr(reinterpret_cast<void*>(&load_module), &self);
     const char* slash = std::strrchr(self.dli_fname, '/');
     std::array<char, PATH_MAX> path{};
-    std::snprintf(path.data(), path.size(), "%.*s../ucx/libuct_zipc.so.0",
+    std::snprintf(path.data(), path.size(), "%.*sucx-1.%u/libuct_zipc.so.0",
                   slash == nullptr ? 0 : static_cast<int>(slash + 1 - self.dli_fname),
-                  self.dli_fname);
-    if (::dlopen(path.data(), RTLD_LAZY | RTLD_LOCAL) == nullptr) {
-        std::fprintf(stderr, "zipc: cannot load the module: %s; install it for this UCX\n",
-                     ::dlerror());
+                  self.dli_fname, minor);
+    const bool exists = ::access(path.data(), F_OK) == 0;
+    if (exists && (release >= zipc::uct::first_with_plugin_path || ::dlopen(path.data(), RTLD_LAZY | RTLD_LOCAL) != nullptr)) {
+        return;
+    }
+    if (static std::atomic<bool> has_complained{false}; !has_complained.exchange(true)) {
+        std::fprintf(stderr, "zipc: this program's UCX 1.%u goes without zipc: %s; build zipc with --with-ucx for it into the same prefix\n",
+                     minor, exists ? ::dlerror() : "there is no module for it");
     }
 }
 
@@ -60,8 +69,8 @@ extern "C" [[gnu::visibility("default")]] Status uct_query_components(uct_compon
     }
     // A UCX under another name, as in a Python wheel, is left alone: the module would bring in a
     // second one. Loading again does nothing.
-    if (::dlopen("libuct.so.0", RTLD_LAZY | RTLD_NOLOAD) != nullptr) {
-        load_module();
+    if (auto* libuct = ::dlopen("libuct.so.0", RTLD_LAZY | RTLD_NOLOAD)) {
+        load_module(zipc::uct::release_by_markers(libuct));
     }
     return real(components, count);
 }

@@ -1,182 +1,242 @@
-#include "tools/adopt.h"
-#include "tools/environment.h"
-#include "tools/mpi.h"
+// The command line.
 
-#include <unistd.h>
+#include "base/bytes.h"
+#include "tools/commands.h"
+#include "tools/doctor.h"
 
-#include <algorithm>
-#include <cerrno>
-#include <cstdlib>
-#include <cstring>
+#include <CLI/CLI.hpp>
+
+#include <iomanip>
 #include <iostream>
-#include <string_view>
 
 namespace zipc::tool {
 namespace {
 
-// As a shell gives them.
-enum ExitCode : int { success = 0, failure = 1, misuse = 2, not_executable = 126, not_found = 127 };
+using Words = std::vector<std::string>;
 
-constexpr std::string_view usage =
-    R"text(Usage: zipc run [--mpi openmpi|mpich] [--] COMMAND [ARGUMENT...]
-       zipc env [--mpi openmpi|mpich]
-       zipc adopt LIBSDIR [PLUGINDIR]
-       zipc --help | --version
+struct Misuse : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
 
-zipc is a UCX transport for processes on one host.
+// One command's options. Each command has a parser of its own, so that no word of a user's command
+// can be taken for one of ours.
+class Parser : public CLI::App {
+public:
+    Parser(const std::string& command, const char* summary, Words words)
+        : CLI::App(summary, "zipc " + command), words_(std::move(words))
+    {
+        get_formatter()->column_width(28);
+    }
 
-  run    Run COMMAND so that its UCX loads zipc and allocates from it.
-  env    Print the same settings as shell commands: eval "$(zipc env)"
-  adopt  Make a copy of the module for the renamed UCX in a Python wheel's LIBSDIR, such as
-         site-packages/nixl_cu12.libs. 'run' and 'env' find it, unless it goes to PLUGINDIR.
+    void read() { parse(Words(words_.rbegin(), words_.rend())); }
 
-  --mpi  Also make that MPI use UCX between the processes of one host.
+    void offer_mpi(std::optional<Mpi>& mpi)
+    {
+        const auto choose = [&mpi](const std::string& name) {
+            mpi = mpi_named(name);
+            if (!mpi) {
+                throw Misuse("--mpi takes openmpi or mpich, not '" + name + "'");
+            }
+        };
+        add_option_function<std::string>("--mpi", choose, "Also make that MPI use UCX on one host")
+            ->type_name("openmpi or mpich")
+            ->take_last();
+    }
 
-Your own settings are kept. No command selects the transport; UCX_TLS does:
+    void offer_ucx(std::string& ucx)
+    {
+        add_option("--ucx", ucx, "A UCX's prefix or library directory, or a program that links with it\n(default: that of the ucx_info on the PATH)")
+            ->type_name("PATH");
+    }
+
+    void offer_json(Format& format)
+    {
+        add_flag_callback("--json", [&format] { format = Format::json; }, "Print JSON");
+    }
+
+private:
+    Words words_;
+};
+
+ExitCode read_run(Parser& parser)
+{
+    std::optional<Mpi> mpi;
+    parser.offer_mpi(mpi);
+    parser.prefix_command()->footer(
+        "After the options comes the command: zipc run [OPTIONS] [--] COMMAND [ARGUMENT...]\n"
+        "Your own settings are kept. UCX_TLS, which selects the transport, is never set.");
+    parser.read();
+    Words command = parser.remaining();
+    if (!command.empty() && command[0] == "--") {
+        command.erase(command.begin());
+    } else if (!command.empty() && command[0].rfind('-', 0) == 0) {
+        throw Misuse("'run' has no option '" + command[0] + "'");
+    }
+    if (command.empty()) {
+        throw Misuse("'run' needs a command");
+    }
+    return run_command(command, mpi);
+}
+
+ExitCode read_env(Parser& parser)
+{
+    std::optional<Mpi> mpi;
+    parser.offer_mpi(mpi);
+    parser.footer("To apply them: eval \"$(zipc env)\"");
+    parser.read();
+    return print_environment(mpi);
+}
+
+ExitCode read_adopt(Parser& parser)
+{
+    std::string libraries;
+    std::string directory;
+    parser.add_option("LIBSDIR", libraries, "Such as site-packages/nixl_cu12.libs")->required()->type_name("");
+    const auto* elsewhere = parser.add_option("PLUGINDIR", directory, "For the copy, if not where 'run' and 'env' find it")->type_name("");
+    parser.read();
+    if (libraries.empty() || (*elsewhere && directory.empty())) {
+        throw Misuse("'adopt' was given an empty path");
+    }
+    return adopt_wheel(libraries, *elsewhere ? std::optional(directory) : std::nullopt);
+}
+
+ExitCode read_doctor(Parser& parser)
+{
+    std::string ucx;
+    Format format = Format::text;
+    parser.offer_ucx(ucx);
+    parser.offer_json(format);
+    parser.footer("It exits with 1 if zipc would not be used. Having no GPU is no failure.");
+    parser.read();
+    return print_diagnosis(ucx, format);
+}
+
+ExitCode read_stat(Parser& parser)
+{
+    pid_t pid = 0;
+    double seconds = 1;
+    std::uint64_t count = 1;
+    Format format = Format::text;
+    parser.add_option("PID", pid, "A process that has zipc open, such as an MPI rank")->required()->type_name("");
+    const auto* repeats = parser.add_option("-i,--interval", seconds, "Repeat until the process ends, with this many seconds between")
+        ->check(CLI::Range(1e-3, 86400.0).description(""))->type_name("SECONDS");
+    const auto* limited = parser.add_option("-n,--count", count, "Stop after this many looks")->check(CLI::Range(1, INT_MAX).description(""))->type_name("N");
+    parser.offer_json(format);
+    parser.read();
+    return watch(pid, {std::chrono::duration<double>(seconds), *repeats && !*limited ? UINT64_MAX : count}, format);
+}
+
+ExitCode read_bench(Parser& parser)
+{
+    BenchOptions options;
+    std::string memory = memory_names[0];
+    std::string plot = "zipc-bench.svg";
+    Format format = Format::text;
+    const Words kinds(memory_names.begin(), memory_names.end());
+    parser.offer_ucx(options.ucx);
+    parser.add_option("--memory", memory, "allocated (by UCX; the default), shared or private")
+        ->transform(CLI::IsMember(kinds, CLI::ignore_case).description(""))->type_name("KIND");
+    parser.add_option("--max-size", options.max_size, "The largest transfer, from 1k to 1g (default: 32m)")
+        ->transform(CLI::AsSizeValue(false).description(""))->check(CLI::Range(KiB, 1024 * MiB).description(""))->type_name("SIZE");
+    parser.add_option("--rounds", options.rounds, "Runs of each transport (default: 5)")->check(CLI::Range(1, 1000).description(""))->type_name("N");
+    parser.add_option("--plot", plot, "The SVG file to write (default: zipc-bench.svg)")->type_name("FILE");
+    parser.offer_json(format);
+    parser.read();
+    options.memory = static_cast<Memory>(std::find(kinds.begin(), kinds.end(), memory) - kinds.begin());
+    return benchmark(options, plot, format);
+}
+
+ExitCode read_inspect_ucx(Parser& parser)
+{
+    std::string libucp;
+    parser.add_option("LIBUCP", libucp)->required();
+    parser.read();
+    inspect_ucx(libucp);
+    return ExitCode::success;
+}
+
+ExitCode read_inspect_gpus(Parser& parser)
+{
+    parser.read();
+    inspect_gpus();
+    return ExitCode::success;
+}
+
+ExitCode read_trial(Parser& parser)
+{
+    Trial trial;
+    std::string libucp;
+    parser.add_option("LIBUCP", libucp)->required();
+    parser.add_option("MEMORY", trial.memory)->required();
+    parser.add_option("SECONDS", trial.seconds)->required();
+    parser.add_option("--operations", trial.operations)->required();
+    parser.add_option("--sizes", trial.sizes)->required();
+    parser.read();
+    trial.libucp = libucp;
+    return conduct_trial(trial) ? ExitCode::success : ExitCode::failure;
+}
+
+struct Command {
+    const char* name;
+    const char* summary;  // Empty for those that only zipc itself runs.
+    ExitCode (*read_and_perform)(Parser&);
+};
+
+constexpr std::array commands{
+    Command{"run", "Run a command so that its UCX loads zipc and allocates from it.", read_run},
+    Command{"env", "Print the settings of 'run' as shell commands.", read_env},
+    Command{"doctor", "Say whether zipc works here, and what stands in its way.", read_doctor},
+    Command{"stat", "Show a running process's counters.", read_stat},
+    Command{"bench", "Compare zipc with UCX's own transports, and plot the result.", read_bench},
+    Command{"adopt", "Copy the module for the renamed UCX in a Python wheel.", read_adopt},
+    Command{"inspect-ucx", "", read_inspect_ucx},
+    Command{"inspect-gpus", "", read_inspect_gpus},
+    Command{"trial", "", read_trial}};
+
+std::string usage()
+{
+    std::ostringstream text;
+    text << "zipc is a UCX transport for processes on one host.\n"
+            "Usage: zipc COMMAND [--help] ... | --help | --version\n\n";
+    for (const Command& command : commands) {
+        if (*command.summary != '\0') {
+            text << "  " << std::left << std::setw(8) << command.name << command.summary << '\n';
+        }
+    }
+    text << R"text(
+No command selects the transport; UCX_TLS does:
 
   UCX_TLS=zipc,self zipc run ucx_perftest -l -t ucp_put_bw -s 1048576
   UCX_TLS=zipc,self zipc run --mpi openmpi mpiexec -n 2 ./program
 
 'zipc run ucx_info -c -f' describes the UCX_ZIPC_* settings.
 )text";
-
-using Arguments = std::vector<char*>;
-
-struct Misuse : std::runtime_error {
-    using std::runtime_error::runtime_error;
-};
-
-struct Options {
-    std::optional<Mpi> mpi;
-    bool help = false;
-    Arguments operands;
-};
-
-bool asks_for_help(std::string_view word)
-{
-    return word == "--help" || word == "-h";
+    return text.str();
 }
 
-Mpi parse_mpi(const std::string& name)
+ExitCode dispatch(const Words& words)
 {
-    if (const std::optional<Mpi> mpi = mpi_named(name)) {
-        return *mpi;
-    }
-    throw Misuse(name.empty() ? "--mpi needs a value: openmpi or mpich"
-                              : "--mpi takes openmpi or mpich, not '" + name + "'");
-}
-
-// Options end at "--" or the first operand, so that a command keeps its own.
-Options parse(const std::string& command, const Arguments& words)
-{
-    const std::string mpi_equals = "--mpi=";
-    Options options;
-    auto next = words.begin();
-    while (next != words.end() && (*next)[0] == '-') {
-        const std::string word = *next++;
-        if (word == "--") {
-            break;
-        }
-        if (asks_for_help(word)) {
-            options.help = true;
-        } else if (command != "adopt" && word == "--mpi") {
-            options.mpi = parse_mpi(next == words.end() ? "" : *next++);
-        } else if (command != "adopt" && word.rfind(mpi_equals, 0) == 0) {
-            options.mpi = parse_mpi(word.substr(mpi_equals.size()));
-        } else {
-            throw Misuse(std::string("'").append(command).append("' has no option '") + word + "'");
-        }
-    }
-    options.operands.assign(next, words.end());
-    return options;
-}
-
-std::vector<Variable> environment(const Options& options)
-{
-    std::vector<Variable> variables = loading_environment(Installation());
-    if (options.mpi) {
-        const std::vector<Variable> more = mpi_environment(*options.mpi);
-        variables.insert(variables.end(), more.begin(), more.end());
-    }
-    return variables;
-}
-
-ExitCode print(std::string_view text)
-{
-    if (!(std::cout << text << std::flush)) {
-        throw std::runtime_error("cannot write to standard output");
-    }
-    return success;
-}
-
-ExitCode run(const Options& options)
-{
-    Arguments command = options.operands;
-    if (command.empty()) {
-        throw Misuse("'run' needs a command");
-    }
-    for (const Variable& variable : environment(options)) {
-        ::setenv(variable.name.c_str(), variable.value.c_str(), 1);
-    }
-    command.push_back(nullptr);
-    ::execvp(command[0], command.data());
-    const int code = errno;
-    std::cerr << "zipc: cannot run '" << command[0] << "': " << std::strerror(code) << '\n';
-    return code == ENOENT ? not_found : not_executable;
-}
-
-ExitCode print_environment(const Options& options)
-{
-    if (!options.operands.empty()) {
-        throw Misuse("'env' takes no arguments");
-    }
-    std::string lines;
-    for (const Variable& variable : environment(options)) {
-        lines += as_export(variable) + '\n';
-    }
-    return print(lines);
-}
-
-ExitCode adopt_wheel(const Options& options)
-{
-    const Arguments& paths = options.operands;
-    if (paths.empty() || paths.size() > 2 || paths.front()[0] == '\0' || paths.back()[0] == '\0') {
-        throw Misuse(
-            "'adopt' needs a wheel's library directory, and at most one more for the copy");
-    }
-    const Installation installation;
-    if (paths.size() == 1) {
-        const auto module = adopt(installation, paths[0], std::nullopt);
-        return print("Wrote " + module.string() + "\n'zipc run' now loads it into that UCX.\n");
-    }
-    // First, for it refuses a directory that the variable cannot hold.
-    const auto directory = std::filesystem::absolute(paths[1]).lexically_normal();
-    const std::string setting = as_export(plugin_path_with(directory, installation));
-    const auto module = adopt(installation, paths[0], directory);
-    return print("Wrote " + module.string() + "\nSet this before 'zipc run':\n" + setting + '\n');
-}
-
-ExitCode dispatch(const Arguments& arguments)
-{
-    if (arguments.empty()) {
+    if (words.empty()) {
         throw Misuse("no command given");
     }
-    const std::string command = arguments[0];
-    if (asks_for_help(command)) {
-        return print(usage);
+    if (words[0] == "--help" || words[0] == "-h") {
+        return print(usage());
     }
-    if (command == "--version") {
-        return print("zipc " PACKAGE_VERSION ", built for UCX " ZIPC_UCX_RELEASE "\n");
+    if (words[0] == "--version") {
+        return print("zipc " PACKAGE_VERSION ", built for UCX " + Installation().release_names() + '\n');
     }
-    for (const auto& [name, perform] :
-         {std::pair{"run", &run}, std::pair{"env", &print_environment},
-          std::pair{"adopt", &adopt_wheel}}) {
-        if (command == name) {
-            const Options options = parse(command, {arguments.begin() + 1, arguments.end()});
-            return options.help ? print(usage) : perform(options);
-        }
+    const auto* command = std::find_if(commands.begin(), commands.end(), [&](const Command& each) { return words[0] == each.name; });
+    if (command == commands.end()) {
+        throw Misuse("unknown command '" + words[0] + "'");
     }
-    throw Misuse("unknown command '" + command + "'");
+    Parser parser(command->name, command->summary, {words.begin() + 1, words.end()});
+    try {
+        return command->read_and_perform(parser);
+    } catch (const CLI::CallForHelp&) {
+        return print(parser.help());
+    } catch (const CLI::ParseError& error) {
+        throw Misuse(error.what());
+    }
 }
 
 }  // namespace
@@ -184,13 +244,15 @@ ExitCode dispatch(const Arguments& arguments)
 
 int main(int count, char** words)
 {
+    using zipc::tool::ExitCode;
+    ExitCode code = ExitCode::failure;
     try {
-        return zipc::tool::dispatch({words + std::min(count, 1), words + count});
+        code = zipc::tool::dispatch({words + std::min(count, 1), words + count});
     } catch (const zipc::tool::Misuse& error) {
         std::cerr << "zipc: " << error.what() << "; see 'zipc --help'\n";
-        return zipc::tool::misuse;
+        code = ExitCode::misuse;
     } catch (const std::exception& error) {
         std::cerr << "zipc: " << error.what() << '\n';
-        return zipc::tool::failure;
     }
+    return static_cast<int>(code);
 }

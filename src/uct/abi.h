@@ -1,8 +1,7 @@
 #pragma once
 
 // The structures that UCX shares with its transports but does not install headers for. Each
-// ZIPC_SINCE marks the release that brought a change; configure.ac lists the releases that have
-// been tested.
+// ZIPC_SINCE marks the release that brought a change.
 
 #include <ucs/config/parser.h>
 #include <ucs/type/class.h>
@@ -13,9 +12,13 @@
 #include <cstdint>
 
 #define ZIPC_SINCE(minor) (UCT_VERNO_MINOR >= (minor))
+#define ZIPC_ONLY_IN(minor) (UCT_VERNO_MINOR == (minor))
 
-#if UCT_VERNO_MAJOR != 1 || !ZIPC_SINCE(13) || ZIPC_SINCE(23) || UCT_VERNO_MINOR == 20
-#error "zipc does not know the private ABI of this UCX release; see docs/architecture.md"
+// 1.21 dropped it again.
+#define ZIPC_HAS_IFACE_QUERY_V2 (ZIPC_ONLY_IN(20) || ZIPC_SINCE(22))
+
+#if UCT_VERNO_MAJOR != 1 || !ZIPC_SINCE(13) || ZIPC_SINCE(23)
+#error "zipc does not know the private ABI of this UCX release; see docs/ucx-releases.md"
 #endif
 
 namespace zipc::abi {
@@ -260,11 +263,14 @@ struct IfaceAttrV2 {
 };
 
 struct InternalOps {
-#if ZIPC_SINCE(22)
+#if ZIPC_HAS_IFACE_QUERY_V2
     ucs_status_t (*iface_query_v2)(uct_iface_h, IfaceAttrV2*);
 #endif
     ucs_status_t (*iface_estimate_perf)(uct_iface_h, PerfAttr*);
     void (*iface_vfs_refresh)(uct_iface_h);
+#if ZIPC_ONLY_IN(20)
+    UnusedSlot iface_mem_element_pack;
+#endif
     UnusedSlot ep_query;
     UnusedSlot ep_invalidate;
 #if ZIPC_SINCE(14)
@@ -276,7 +282,7 @@ struct InternalOps {
 #if ZIPC_SINCE(16)
     int (*ep_is_connected)(uct_ep_h, const ReachableParams*);
 #endif
-#if ZIPC_SINCE(21)
+#if ZIPC_SINCE(20)
     UnusedSlot ep_get_device_ep;
 #endif
 #if ZIPC_SINCE(22)
@@ -310,13 +316,26 @@ struct BaseEp : uct_ep_t {
 
 static_assert(sizeof(IfaceConfig) == 32 && sizeof(uct_iface_ops_t) == 400);
 static_assert(sizeof(BaseIface) == 424 + UCT_AM_ID_MAX * 24 + 216);
-#if UCT_VERNO_MINOR == 13
-static_assert(sizeof(Component) == 208 && sizeof(Tl) == 96 && sizeof(MdOps) == 88);
-static_assert(sizeof(InternalOps) == 32 && sizeof(PerfAttr) == 88);
-#elif UCT_VERNO_MINOR == 22
-static_assert(sizeof(Component) == 232 && sizeof(Tl) == 104 && sizeof(MdOps) == 96);
-static_assert(sizeof(InternalOps) == 80 && sizeof(PerfAttr) == 112 && sizeof(MdAttr) == 544);
-#endif
+
+// The sizes that each release's own structures have, from 1.13 on.
+struct Sizes {
+    std::size_t component, tl, md_ops, internal_ops, md_attr, perf_attr;
+};
+constexpr Sizes sizes = std::array<Sizes, 10>{{
+    {208, 96, 88, 32, sizeof(uct_md_attr_t), 88},
+    {208, 96, 96, 40, 512, 88},
+    {224, 104, 96, 48, 520, 88},
+    {232, 104, 88, 56, 528, 88},
+    {232, 104, 88, 56, 528, 96},
+    {232, 104, 88, 56, 536, 96},
+    {232, 104, 88, 56, 536, 112},
+    {232, 104, 88, 80, 536, 112},
+    {232, 104, 96, 64, 536, 112},
+    {232, 104, 96, 80, 544, 112},
+}}[UCT_VERNO_MINOR - 13];
+static_assert(sizeof(Component) == sizes.component && sizeof(Tl) == sizes.tl);
+static_assert(sizeof(MdOps) == sizes.md_ops && sizeof(InternalOps) == sizes.internal_ops);
+static_assert(sizeof(MdAttr) == sizes.md_attr && sizeof(PerfAttr) == sizes.perf_attr);
 
 // What libuct exports for its transports.
 extern "C" {
@@ -343,7 +362,7 @@ ucs_status_t uct_iface_handle_ep_err(uct_iface_h, uct_ep_h, ucs_status_t);
 
 // What older releases lack is weak, so that the module still loads there and can say why it
 // stays out.
-#if ZIPC_SINCE(22)
+#if ZIPC_HAS_IFACE_QUERY_V2
 [[gnu::weak]] ucs_status_t uct_iface_base_query_v2(uct_iface_h, IfaceAttrV2*);
 #endif
 }

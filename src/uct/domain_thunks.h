@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "uct/objects.h"
 #include "uct/shared_runtime.h"
+#include "uct/vfs.h"
 
 namespace zipc::uct {
 
@@ -30,7 +31,7 @@ public:
 #if ZIPC_SINCE(16)
         component.rkey_compare = rkey_compare;
 #endif
-        component.md_vfs_init = [](abi::Md*) {};
+        component.md_vfs_init = add_to_vfs;
     }
 
 private:

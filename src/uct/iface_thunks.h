@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/fallbacks.h"
 #include "base/log.h"
 #include "uct/endpoint_thunks.h"
 
@@ -93,8 +94,12 @@ private:
 #if ZIPC_SINCE(16)
         ops.ep_is_connected = ep_is_connected;
 #endif
-#if ZIPC_SINCE(21)
+#if ZIPC_SINCE(20)
         ops.ep_get_device_ep = abi::unsupported;
+#endif
+#if ZIPC_ONLY_IN(20)
+        ops.iface_query_v2 = abi::uct_iface_base_query_v2;
+        ops.iface_mem_element_pack = abi::unsupported;
 #endif
 #if ZIPC_SINCE(22)
         ops.iface_query_v2 = query_v2;
@@ -205,9 +210,12 @@ private:
         using Params = abi::ReachableParams;
         const bool ordinary =
             reason.status == UCS_ERR_UNREACHABLE || reason.status == UCS_ERR_CONNECTION_RESET;
-        log(ordinary || !node.take_turn_to_explain(reason.text) ? UCS_LOG_LEVEL_DIAG
-                                                                : UCS_LOG_LEVEL_WARN,
-            "a peer is unreachable: " + reason.text);
+        const std::string line = "a peer is unreachable: " + reason.text;
+        if (ordinary || !node.take_turn_to_explain(reason.text)) {
+            log(UCS_LOG_LEVEL_DIAG, line);
+        } else {
+            note_fallback(line);
+        }
         constexpr std::uint64_t wants_text = Params::has_info | Params::has_info_length;
         if ((params->field_mask & wants_text) == wants_text && params->info_string != nullptr) {
             std::snprintf(params->info_string, params->info_string_length, "%s",

@@ -1,7 +1,9 @@
 #include "uct/release.h"
 
+#include "base/ids.h"
 #include "base/log.h"
 #include "uct/abi.h"
+#include "uct/releases.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -12,23 +14,6 @@
 
 namespace zipc::uct {
 namespace {
-
-struct Marker {
-    unsigned minor;
-    const char* symbol;
-};
-
-// libuct and libucs have no version call, so a release is known by a symbol that it introduced.
-constexpr std::array markers{Marker{22, "uct_ep_put_sgl_zcopy"},
-                             Marker{21, "uct_md_mem_elem_pack"},
-                             Marker{20, "uct_ep_get_device_ep"},
-                             Marker{19, "uct_rkey_unpack_v2"},
-                             Marker{18, "uct_iface_fill_info_str_buf"},
-                             Marker{17, "uct_md_base_md_query"},
-                             Marker{16, "uct_rkey_compare"},
-                             Marker{15, "ucs_numa_init"},
-                             Marker{14, "uct_md_query_v2"},
-                             Marker{13, "uct_tl_register"}};
 
 struct CloseLibrary {
     void operator()(void* handle) const noexcept { ::dlclose(handle); }
@@ -44,6 +29,8 @@ public:
     {
         return handle_ ? reinterpret_cast<Function*>(::dlsym(handle_.get(), symbol)) : nullptr;
     }
+
+    [[nodiscard]] Release release() const noexcept { return release_by_markers(handle_.get()); }
 
 private:
     std::unique_ptr<void, CloseLibrary> handle_;
@@ -100,13 +87,7 @@ unsigned loaded_minor()
             return minor;
         }
     }
-    const Library uct(file_holding(in_our_libuct()).c_str());
-    for (const Marker& marker : markers) {
-        if (uct.find<void()>(marker.symbol) != nullptr) {
-            return marker.minor;
-        }
-    }
-    return markers.back().minor - 1;
+    return raw(Library(file_holding(in_our_libuct()).c_str()).release());
 }
 
 // A wheel's UCX asks for modules by their long names, and so finds the installed one. That one

@@ -26,10 +26,14 @@ Result<std::shared_ptr<Runtime>> open_runtime(const Config& config)
     });
 }
 
-// An unpacked key, with the runtime that it keeps alive. UCX names no domain when it unpacks.
+// The base of an unpacked key, which keeps its runtime alive. UCX names no domain when it unpacks.
 template <typename Runtime>
-struct OpenedKey {
-    static Result<OpenedKey> open(const Key& key, MemoryKind kind)
+class KeyBase : public ForkStamp {
+public:
+    [[nodiscard]] const RemoteWindow& window() const noexcept { return window_; }
+
+protected:
+    static Result<KeyBase> unpack(const Key& key, MemoryKind kind)
     {
         if (key.kind != kind) {
             return failure(UCS_ERR_INVALID_PARAM,
@@ -50,11 +54,33 @@ struct OpenedKey {
         if (!window) {
             return window.error();
         }
-        return OpenedKey{std::move(*runtime), std::move(*window)};
+        return KeyBase(std::move(*runtime), std::move(*window));
     }
 
-    std::shared_ptr<Runtime> runtime;
-    RemoteWindow window;
+    // Whether a pointer to this byte may be handed out.
+    Outcome check_byte(Address remote) const
+    {
+        const ProcessId owner = window_.key().owner;
+        return window_.admits(owner, {remote, 1}) ? Outcome(Done{}) : window_.refusal(owner, {remote, 1});
+    }
+
+    [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }
+
+private:
+    KeyBase(std::shared_ptr<Runtime> runtime, RemoteWindow window) noexcept
+        : runtime_(std::move(runtime)), window_(std::move(window))
+    {
+    }
+
+    std::shared_ptr<Runtime> runtime_;
+    RemoteWindow window_;
+};
+
+// Where in a peer's memory an operation starts.
+template <typename RemoteKey>
+struct Target {
+    Address address;
+    RemoteKey* key;  // Null if the caller gave none.
 };
 
 }  // namespace zipc::uct

@@ -1,6 +1,7 @@
 #include "window/node.h"
 
 #include "base/shared_instance.h"
+#include "peer/status.h"
 
 #include <sys/random.h>
 
@@ -66,6 +67,7 @@ Outcome Node::open()
     server_ = std::move(*server);
     table_service_ = server_->serve<TableRequest>(
         [this](const TableRequest& request, Server::Call& call) { return answer(request, call); });
+    status_service_ = serve_status(*server_);
     callers_watch_ = server_->on_departure([this] { tell_of_departure(); });
     return Done{};
 }

@@ -72,6 +72,7 @@ private:
     std::unique_ptr<EventLoop> loop_;
     std::unique_ptr<Server> server_;
     Subscription table_service_;
+    Subscription status_service_;
     Subscription callers_watch_;
 
     // Guarded by the loop's pause().

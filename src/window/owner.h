@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/counters.h"
 #include "peer/link.h"
 #include "peer/process_memory.h"
 #include "window/key.h"
@@ -23,6 +24,7 @@ public:
                                                 Link::Timeout timeout);
 
     [[nodiscard]] ProcessId id() const noexcept { return id_; }
+    [[nodiscard]] PeerName name() const noexcept { return {id_, link_->pid()}; }
     [[nodiscard]] Link& link() const noexcept { return *link_; }
     [[nodiscard]] const TableView& table() const noexcept { return table_; }
     [[nodiscard]] bool is_alive() const noexcept { return table_.header().lifeline.is_held(); }

@@ -409,7 +409,7 @@ TEST_F(GpuCache, MappingRevokedInAnOpenBatchClosesOnceThatIsSubmitted)
         const GpuPeer peer(wire);
         const UctRemote remote = peer.receive_window(wire);
         const GpuBuffer local(KiB);
-        EXPECT_EQ(remote.get(local.bytes()), UCS_INPROGRESS);
+        EXPECT_EQ(remote.start_get(local.bytes(), 0, Layout::zcopy), UCS_INPROGRESS);
         wire.meet();
         std::this_thread::sleep_for(std::chrono::milliseconds(100));
         must(uct_ep_fence(peer.ep, 0));

@@ -127,11 +127,11 @@ TEST_P(Switched, SeveralIovsAndScatteredPuts)
             peer.session.progress_until(
                 [&] { return uct_iface_flush(peer.session.iface, 0, nullptr) == UCS_OK; });
         };
-        EXPECT_EQ(remote.get(local.bytes(), 0, Layout::iov), UCS_INPROGRESS);
+        EXPECT_EQ(remote.start_get(local.bytes(), 0, Layout::iov), UCS_INPROGRESS);
         flush();
         EXPECT_TRUE(gpu_holds(local.bytes(), 1));
         gpu_fill(local.bytes(), 2);
-        EXPECT_EQ(remote.put(local.bytes(), 0, Layout::iov), UCS_INPROGRESS);
+        EXPECT_EQ(remote.start_put(local.bytes(), 0, Layout::iov), UCS_INPROGRESS);
         flush();
         EXPECT_TRUE(remote_holds(peer.session, remote, 64 * KiB, 2));
 #if ZIPC_SINCE(22)
@@ -187,13 +187,13 @@ TEST_P(FakeSwitched, FlushFenceAndPendingReallyWait)
         const GpuBuffer local(KiB);
         for (const bool whole_iface : {false, true}) {
             FAKE(hold)(true);
-            EXPECT_EQ(remote.get(local.bytes()), UCS_INPROGRESS);
+            EXPECT_EQ(remote.start_get(local.bytes(), 0, Layout::zcopy), UCS_INPROGRESS);
             must(whole_iface ? uct_iface_fence(peer.session.iface, 0) : uct_ep_fence(peer.ep, 0));
             Completions flushed;
             EXPECT_EQ(uct_ep_flush(peer.ep, 0, nullptr), UCS_INPROGRESS);
             EXPECT_EQ(flushed.track(uct_ep_flush(peer.ep, 0, &flushed)), UCS_INPROGRESS);
             EXPECT_EQ(uct_iface_flush(peer.session.iface, 0, nullptr), UCS_INPROGRESS);
-            EXPECT_EQ(remote.put(local.bytes()), UCS_ERR_NO_RESOURCE);
+            EXPECT_EQ(remote.start_put(local.bytes(), 0, Layout::zcopy), UCS_ERR_NO_RESOURCE);
             uct_pending_req_t request{
                 [](uct_pending_req_t* self) { return self->func = nullptr, UCS_OK; }, {}};
             EXPECT_EQ(uct_ep_pending_add(peer.ep, &request, 0), UCS_OK);

@@ -1,0 +1,115 @@
+#include "tools/commands.h"
+
+#include "tools/adopt.h"
+#include "tools/doctor.h"
+#include "tools/json.h"
+#include "tools/stat.h"
+
+#include <cstring>
+#include <fstream>
+#include <iostream>
+#include <thread>
+
+namespace zipc::tool {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+std::vector<Variable> environment(std::optional<Mpi> mpi)
+{
+    std::vector<Variable> variables = loading_environment(Installation());
+    if (mpi) {
+        const std::vector<Variable> more = mpi_environment(*mpi);
+        variables.insert(variables.end(), more.begin(), more.end());
+    }
+    return variables;
+}
+
+[[noreturn]] void cannot_write_plot(const fs::path& plot)
+{
+    throw std::runtime_error("cannot write " + plot.string() + ": " + std::strerror(errno) + "; name another file with --plot");
+}
+
+}  // namespace
+
+ExitCode print(const std::string& text)
+{
+    if (!(std::cout << text << std::flush)) {
+        throw std::runtime_error("cannot write to standard output");
+    }
+    return ExitCode::success;
+}
+
+ExitCode run_command(const std::vector<std::string>& words, std::optional<Mpi> mpi)
+{
+    const int code = execute(words, environment(mpi));
+    std::cerr << "zipc: cannot run '" << words[0] << "': " << std::strerror(code) << '\n';
+    return code == ENOENT ? ExitCode::not_found : ExitCode::not_executable;
+}
+
+ExitCode print_environment(std::optional<Mpi> mpi)
+{
+    std::string lines;
+    for (const Variable& variable : environment(mpi)) {
+        lines += as_export(variable) + '\n';
+    }
+    return print(lines);
+}
+
+ExitCode adopt_wheel(const fs::path& libraries, const std::optional<fs::path>& plugin_directory)
+{
+    const Installation installation;
+    if (!plugin_directory) {
+        const auto module = adopt(installation, libraries, std::nullopt);
+        return print("Wrote " + module.string() + "\n'zipc run' now loads it into that UCX.\n");
+    }
+    // First, for it refuses a directory that the variable cannot hold.
+    const auto directory = fs::absolute(*plugin_directory).lexically_normal();
+    const std::string setting = as_export(plugin_path_with(directory, installation));
+    const auto module = adopt(installation, libraries, directory);
+    return print("Wrote " + module.string() + "\nSet this before 'zipc run':\n" + setting + '\n');
+}
+
+ExitCode print_diagnosis(const std::string& ucx, Format format)
+{
+    const Diagnosis diagnosis = diagnose(ucx);
+    print(format == Format::json ? as_json(diagnosis) : as_text(diagnosis));
+    return diagnosis.zipc_would_be_used() ? ExitCode::success : ExitCode::failure;
+}
+
+ExitCode watch(pid_t pid, Schedule schedule, Format format)
+{
+    const WatchedJob job(pid);
+    std::optional<Snapshot> earlier;
+    for (std::uint64_t looks = 0; looks < schedule.count; ++looks) {
+        if (earlier) {
+            std::this_thread::sleep_for(schedule.interval);
+        }
+        std::optional<Snapshot> snapshot = job.look();
+        if (!snapshot) {
+            std::cerr << "zipc: pid " << pid << " has exited or closed UCX\n";
+            return earlier ? ExitCode::success : ExitCode::failure;
+        }
+        print(format == Format::json ? as_json(*snapshot) : as_text(*snapshot, earlier));
+        earlier = std::move(snapshot);
+    }
+    return ExitCode::success;
+}
+
+ExitCode benchmark(const BenchOptions& options, const fs::path& plot, Format format)
+{
+    // Before the work, and without touching an earlier plot.
+    if (::access((fs::exists(plot) ? plot : fs::absolute(plot).parent_path()).c_str(), W_OK) != 0) {
+        cannot_write_plot(plot);
+    }
+    const Comparison comparison = compare(options);
+    print(format == Format::json ? as_json(comparison) : as_text(comparison));
+    if (!(std::ofstream(plot) << as_svg(comparison) << std::flush)) {
+        cannot_write_plot(plot);
+    }
+    std::cerr << "The plot is in " << plot.string() << '\n';
+    return ExitCode::success;
+}
+
+}  // namespace zipc::tool

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "tools/bench.h"
+#include "tools/mpi.h"
+
+#include <sys/types.h>
+
+// What each command does once its arguments have been read.
+
+namespace zipc::tool {
+
+// As a shell gives them.
+enum class ExitCode { success = 0, failure = 1, misuse = 2, not_executable = 126, not_found = 127 };
+
+enum class Format { text, json };
+
+struct Schedule {
+    std::chrono::duration<double> interval;
+    std::uint64_t count;
+};
+
+ExitCode print(const std::string& text);
+
+ExitCode run_command(const std::vector<std::string>& words, std::optional<Mpi> mpi);
+ExitCode print_environment(std::optional<Mpi> mpi);
+ExitCode adopt_wheel(const std::filesystem::path& libraries, const std::optional<std::filesystem::path>& plugin_directory);
+ExitCode print_diagnosis(const std::string& ucx, Format format);
+ExitCode watch(pid_t pid, Schedule schedule, Format format);
+ExitCode benchmark(const BenchOptions& options, const std::filesystem::path& plot, Format format);
+
+}  // namespace zipc::tool
