@@ -48,11 +48,10 @@ bool Link::try_to_start(Workspace& workspace)
         editions_[raw(window)] = card.edition;
     }
     workspace.round.reset();
-    workspace.round =
-        std::make_unique<Round>(api_,
-                                Plan::Setting{self_, peer_, window, plot_number, card, port_,
-                                              workspace.store, messages_sent_},
-                                dice_);
+    workspace.round = std::make_unique<Round>(api_,
+                                              Plan::Setting{self_, peer_, window, plot_number, card,
+                                                            port_, workspace.store, messages_sent_},
+                                              dice_);
     workspace.is_in_use = true;
     workspace_ = &workspace;
     plot_ = &plot;

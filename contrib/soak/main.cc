@@ -76,7 +76,8 @@ private:
     bool is_deed_earned(Clock::time_point due)
     {
         constexpr std::uint64_t audits_per_deed = 100;
-        const std::uint64_t audits = board().tally(Api::uct).audits + board().tally(Api::ucp).audits;
+        const std::uint64_t audits =
+            board().tally(Api::uct).audits + board().tally(Api::ucp).audits;
         if (audits < audits_at_last_deed_ + audits_per_deed && Clock::now() < due + 500ms) {
             return false;
         }

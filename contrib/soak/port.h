@@ -51,7 +51,7 @@ struct Operation {
     std::size_t offset = 0;
     Bytes local;  // A message starts with its label. An atomic has its result here, if it fetches.
     const Region* region = nullptr;  // The one that `local` lies in, if any.
-    std::uint64_t style = 0;  // Random, for the choice among equivalent calls.
+    std::uint64_t style = 0;         // Random, for the choice among equivalent calls.
 
     uct_atomic_op_t atomic = UCT_ATOMIC_OP_ADD;
     std::size_t width = 0;

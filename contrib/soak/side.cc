@@ -49,7 +49,8 @@ bool Side::has_windows() const
 // UCT's operations may be under way. UCP would cancel a rendezvous while the peer still reads it.
 bool Side::may_close() const
 {
-    return !has_windows() && (api_ == Api::uct || std::none_of(links_.begin(), links_.end(), std::mem_fn(&Link::has_round)));
+    return !has_windows() && (api_ == Api::uct || std::none_of(links_.begin(), links_.end(),
+                                                               std::mem_fn(&Link::has_round)));
 }
 
 bool Side::is_quiet() const

@@ -18,7 +18,8 @@ struct Reasons {
 
 }  // namespace
 
-void note_fallback(const std::string& reason, ucs_log_level_t level, const char* file, unsigned line)
+void note_fallback(const std::string& reason, ucs_log_level_t level, const char* file,
+                   unsigned line)
 {
     log(level, reason, file, line);
     std::string printable = reason;

@@ -26,7 +26,8 @@ std::string counters_as_json()
 {
     std::string json;
     for (const auto& [name, value] : total_readings()) {
-        json.append(json.empty() ? "{\"" : ", \"").append(name).append("\": ") += std::to_string(value);
+        json.append(json.empty() ? "{\"" : ", \"").append(name).append("\": ") +=
+            std::to_string(value);
     }
     return json + "}\n";
 }

@@ -19,7 +19,6 @@ public:
 private:
     Result<Imports::Lease> map_on(CUdevice device);
 
-
     std::mutex pinning_;
     std::vector<Imports::Lease> pinned_;
 };

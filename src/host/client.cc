@@ -47,7 +47,8 @@ private:
         constexpr std::size_t page = 4 * KiB;
         const Range range{address_of(bytes.data), bytes.size};
         const auto covers = [&](const Checked& known) {
-            return known.page.contains(range) && (access == known.access || access == Access::read_only);
+            return known.page.contains(range) &&
+                   (access == known.access || access == Access::read_only);
         };
         if (std::any_of(checked_.begin(), checked_.end(), covers)) {
             return true;
@@ -55,7 +56,8 @@ private:
         if (!is_accessible(bytes, access)) {
             return false;
         }
-        checked_[checks_++ % checked_.size()] = {{Address{raw(range.base) / page * page}, bytes.size == 0 ? 0 : page}, access};
+        checked_[checks_++ % checked_.size()] = {
+            {Address{raw(range.base) / page * page}, bytes.size == 0 ? 0 : page}, access};
         return true;
     }
 

@@ -40,7 +40,8 @@ public:
 
     // Serves up to `limit` requests and gives their number; none if another thread is at it. When
     // none is left, it goes on if await_next() says that one has come.
-    unsigned serve(OwnWindows& windows, unsigned limit, const std::function<bool()>& await_next = {});
+    unsigned serve(OwnWindows& windows, unsigned limit,
+                   const std::function<bool()>& await_next = {});
 
 private:
     [[nodiscard]] RequestRing::Slot& slot_at(std::uint32_t position) const noexcept

@@ -76,8 +76,7 @@ void CopyGroup::finish(bool is_whole)
 void CopyGroup::redo_one_by_one()
 {
     const Key& key = key_->window().key();
-    const ucs_status_t of_window =
-        mover_.check({key.range.base, &*key_}, key.range.length);
+    const ucs_status_t of_window = mover_.check({key.range.base, &*key_}, key.range.length);
     for (std::size_t& index = *next_leftover_; index < pieces_.size(); ++index) {
         const Ledger::Ticket ticket = tickets_[index];
         Stretch rest{pieces_[index].here, {pieces_[index].there, &*key_}};

@@ -68,14 +68,16 @@ unsigned Errands::serve_chain(Client& client, const std::function<bool()>& has_m
     const auto await_next = [&] {
         const auto deadline = std::min(Clock::now() + longest_gap, start + longest_stay);
         for (unsigned turn = 1; !client.has_request(); ++turn) {
-            if (has_mail() || client.has_offer() || bell().door.pressed.load(std::memory_order_relaxed) != 0 ||
+            if (has_mail() || client.has_offer() ||
+                bell().door.pressed.load(std::memory_order_relaxed) != 0 ||
                 (turn % 16 == 0 && Clock::now() > deadline)) {
                 return false;
             }
         }
         return ++links != 0;
     };
-    const unsigned served = client.serve(runtime_.own_windows, longest_chain, std::cref(await_next));
+    const unsigned served =
+        client.serve(runtime_.own_windows, longest_chain, std::cref(await_next));
     chains_to_pass_up_ = links == 0 ? most_chains_passed_up : 0;
     return served;
 }
@@ -88,8 +90,10 @@ void Errands::attend_to(Regular& regular, const std::function<bool()>* has_mail)
     regular.has_had_work = true;
     if (client.has_request()) {
         chains_to_pass_up_ -= chains_to_pass_up_ != 0 ? 1 : 0;
-        const bool stays = has_mail != nullptr && is_spinning_ && chains_to_pass_up_ == 0 && regulars_.size() == 1;
-        const unsigned served = stays ? serve_chain(client, *has_mail) : client.serve(runtime_.own_windows, max_requests);
+        const bool stays =
+            has_mail != nullptr && is_spinning_ && chains_to_pass_up_ == 0 && regulars_.size() == 1;
+        const unsigned served = stays ? serve_chain(client, *has_mail)
+                                      : client.serve(runtime_.own_windows, max_requests);
         // Serving takes time too, and the pulse must not fade meanwhile.
         polls_until_beat_ -= polls_per_request * static_cast<int>(served);
     } else if (is_spinning_) {

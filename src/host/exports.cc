@@ -1,7 +1,7 @@
 #include "host/exports.h"
 
-#include "base/limits.h"
 #include "base/fallbacks.h"
+#include "base/limits.h"
 
 namespace zipc::host {
 namespace {
@@ -52,7 +52,8 @@ Result<std::unique_ptr<Window>> Exports::allocate(std::size_t length)
         return mapping.error();
     }
     if (!warned_of_private_memory_.exchange(true)) {
-        note_fallback("allocating private memory, which peers reach more slowly: " + shared.error().text);
+        note_fallback("allocating private memory, which peers reach more slowly: " +
+                      shared.error().text);
     }
     auto window = std::make_unique<Window>(*this, Range{address_of(mapping->data()), length});
     window->memory_.mapping = std::move(*mapping);

@@ -58,7 +58,9 @@ private:
     uct::WaitingList<Endpoint> waiting_;
     std::optional<Clock::time_point> held_up_since_;
     bool has_unreported_failure_ = false;
-    const std::function<bool()> has_mail_ = [this] { return !waiting_.empty() || inbox_->has_mail(); };
+    const std::function<bool()> has_mail_ = [this] {
+        return !waiting_.empty() || inbox_->has_mail();
+    };
     Errands errands_;
     Workbench bench_;
     Subscription listed_;

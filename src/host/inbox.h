@@ -36,7 +36,8 @@ public:
     [[nodiscard]] bool has_mail() const noexcept
     {
         return doorbell().pressed.load(std::memory_order_relaxed) != 0 ||
-               std::any_of(polled_.begin(), polled_.end(), [](const Ring& ring) { return ring.reader.has_message(); });
+               std::any_of(polled_.begin(), polled_.end(),
+                           [](const Ring& ring) { return ring.reader.has_message(); });
     }
 
     // Has the next message sound the alarm, and the end of the nap too, which is under a second.

@@ -49,8 +49,8 @@ std::optional<Imports::Lease> Pinner::map(const RemoteWindow& window)
         history_of(window).next_attempt = Clock::now() + pause_after_failure;
         if (owner.take_turn_to_warn(MemoryKind::host)) {
             note_fallback(std::string("taking the slower ") +
-                                        (owner.memory() != nullptr ? "kernel" : "served") +
-                                        " path: " + lease.error().text);
+                          (owner.memory() != nullptr ? "kernel" : "served") +
+                          " path: " + lease.error().text);
         }
     }
     return std::nullopt;

@@ -62,8 +62,7 @@ void Transfers::explain_served_path()
 
 ucs_status_t Transfers::move_short(Direction direction, Bytes local, Target target)
 {
-    if (const auto status = mover_.check(target, local);
-        status != UCS_OK || local.size == 0) {
+    if (const auto status = mover_.check(target, local); status != UCS_OK || local.size == 0) {
         return status;
     }
     const RemoteWindow& window = target.key->window();
@@ -132,9 +131,8 @@ ucs_status_t Transfers::get_unpacked(uct::Unpacker unpack, std::size_t length, T
         return UCS_ERR_NO_RESOURCE;
     }
     bench_.pinner.note_use(window, length);
-    if (const auto status = route == Route::direct
-                                ? mover_.move(Direction::get, buffer, target)
-                                : std::nullopt) {
+    if (const auto status =
+            route == Route::direct ? mover_.move(Direction::get, buffer, target) : std::nullopt) {
         if (*status == UCS_OK) {
             unpack({buffer.data, length});
         }
@@ -149,9 +147,9 @@ ucs_status_t Transfers::apply(const Atomic& atomic, Target target, std::byte* re
 {
     if (!atomic.is_valid_at(raw(target.address))) {
         return mover_.refuse(failure(UCS_ERR_INVALID_PARAM,
-                                           "atomic operation %u on %u bytes at 0x%llx is unknown "
-                                           "or misaligned; align the address to its width",
-                                           atomic.operation, atomic.width, raw(target.address)));
+                                     "atomic operation %u on %u bytes at 0x%llx is unknown "
+                                     "or misaligned; align the address to its width",
+                                     atomic.operation, atomic.width, raw(target.address)));
     }
     if (const auto status = mover_.check(target, atomic.width); status != UCS_OK) {
         return status;
@@ -192,8 +190,7 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
                                        uct_completion_t* done, Timing timing)
 {
     for (const Stretch& stretch : stretches) {
-        if (const auto status = mover_.check(stretch.target, stretch.local);
-            status != UCS_OK) {
+        if (const auto status = mover_.check(stretch.target, stretch.local); status != UCS_OK) {
             return status;
         }
     }
@@ -204,7 +201,9 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
     const Range written = CopyGroup::written_by(direction, first.local, first.target);
     const bool defers = timing == Timing::may_batch && !bench_.pace.repeats(written) &&
                         (group_.is_open() || (bench_.pace.is_in_a_run() && is_clear_to_batch()));
-    const Company company = defers ? Company::run : stretches.size() > 1 ? Company::siblings : Company::none;
+    const Company company = defers                 ? Company::run
+                            : stretches.size() > 1 ? Company::siblings
+                                                   : Company::none;
     const Ticket ticket = ledger_.open(nullptr);
     for (Stretch stretch : stretches) {
         bench_.pinner.note_use(stretch.target.key->window(), stretch.local.size);
@@ -239,9 +238,11 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
 bool Transfers::is_clear_to_batch()
 {
     constexpr unsigned long_run = 8;
-    const bool follows_a_piece = std::exchange(sent_before_last_piece_, requests_.sent()) + 1 == requests_.sent();
+    const bool follows_a_piece =
+        std::exchange(sent_before_last_piece_, requests_.sent()) + 1 == requests_.sent();
     pieces_served_in_a_row_ = follows_a_piece ? pieces_served_in_a_row_ + 1 : 0;
-    return requests_.is_idle() || (pieces_served_in_a_row_ >= long_run && owner().memory() != nullptr && requests_.wait_for_all());
+    return requests_.is_idle() || (pieces_served_in_a_row_ >= long_run &&
+                                   owner().memory() != nullptr && requests_.wait_for_all());
 }
 
 // On the mapped path, only another core makes it pay.
@@ -261,7 +262,8 @@ void Transfers::take(Ticket ticket, Direction direction, Stretch& stretch, Compa
         group_.add(ticket, direction, std::exchange(stretch.local, {}), stretch.target);
         return;
     }
-    const Route route = route_for(window, stretch.local.size, company == Company::run ? 0 : max_served_by_choice);
+    const Route route =
+        route_for(window, stretch.local.size, company == Company::run ? 0 : max_served_by_choice);
     if (route == Route::wait) {
         return;
     }

@@ -104,7 +104,8 @@ private:
     using Ticket = Ledger::Ticket;
     enum class Route { direct, served, wait };
 
-    // What a piece could be copied together with: its operation's other pieces, or later operations.
+    // What a piece could be copied together with: its operation's other pieces, or later
+    // operations.
     enum class Company { none, siblings, run };
 
     // The rest of an operation that could not all go with its call.

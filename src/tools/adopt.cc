@@ -47,11 +47,14 @@ Release adoptable_release(const fs::path& libucp, const Installation& installati
     const Release release{minor};
     const std::string carried = "the wheel carries UCX " + name_of(release);
     if (release < uct::first_with_plugin_path) {
-        throw std::runtime_error(carried + ", which has no plugin path; install a release of the wheel that carries " + name_of(uct::first_with_plugin_path));
+        throw std::runtime_error(
+            carried + ", which has no plugin path; install a release of the wheel that carries " +
+            name_of(uct::first_with_plugin_path));
     }
     if (!installation.serves(release)) {
-        throw std::runtime_error(carried + ", but this zipc is built for UCX " + installation.release_names() +
-                                 "; build zipc for that UCX, or install another release of the wheel");
+        throw std::runtime_error(
+            carried + ", but this zipc is built for UCX " + installation.release_names() +
+            "; build zipc for that UCX, or install another release of the wheel");
     }
     return release;
 }
@@ -60,8 +63,9 @@ void run_patchelf(std::vector<std::string> words)
 {
     words.insert(words.begin(), "patchelf");
     if (const Transcript patched = run_child(words); !patched.failure.empty()) {
-        throw std::runtime_error("patchelf failed to rename the module's libraries: " + patched.complaint() +
-                                 "; install it with 'apt install patchelf' or 'pip install patchelf'");
+        throw std::runtime_error(
+            "patchelf failed to rename the module's libraries: " + patched.complaint() +
+            "; install it with 'apt install patchelf' or 'pip install patchelf'");
     }
 }
 
@@ -122,12 +126,14 @@ fs::path adopt(const Installation& installation, const fs::path& wheel_libraries
     const fs::path libuct = renamed_library(libraries, "libuct").filename();
     const std::string libucs = renamed_library(libraries, "libucs").filename();
     const std::string libucm = renamed_library(libraries, "libucm").filename();
-    const fs::path original = installation.module(adoptable_release(renamed_library(libraries, "libucp"), installation));
+    const fs::path original =
+        installation.module(adoptable_release(renamed_library(libraries, "libucp"), installation));
 
     const std::string own_name = libuct.string().substr(0, libuct.string().find('.'));
     const fs::path directory = fs::weakly_canonical(
         fs::absolute(plugin_directory.value_or(installation.adopted_root() / own_name)));
-    if (directory == fs::canonical(original.parent_path()) || directory == fs::weakly_canonical(installation.plugin_directory())) {
+    if (directory == fs::canonical(original.parent_path()) ||
+        directory == fs::weakly_canonical(installation.plugin_directory())) {
         throw std::runtime_error(directory.string() +
                                  " holds the module itself; name another directory");
     }

@@ -38,16 +38,19 @@ Round run_round(const Trial& trial, const Installation& installation, std::size_
 {
     const bool is_zipc = contender == 0;
     const std::string transports = contenders.at(contender);
-    std::vector<Variable> variables = is_zipc ? loading_environment(installation) : std::vector<Variable>();
+    std::vector<Variable> variables =
+        is_zipc ? loading_environment(installation) : std::vector<Variable>();
     variables.push_back({"UCX_TLS", transports});
     TrialResult result = run_trial(trial, variables);
     if (!result.passed() || result.timings.size() != trial.operations.size() * trial.sizes.size()) {
-        throw std::runtime_error("the run on " + transports + " failed: " + result.transcript.complaint() + "; see 'zipc doctor'");
+        throw std::runtime_error("the run on " + transports + " failed: " +
+                                 result.transcript.complaint() + "; see 'zipc doctor'");
     }
     for (const char* counter : {"get_bytes", "put_bytes"}) {
         if ((result.counters[counter] >= trial.sizes.back()) != is_zipc) {
-            throw std::runtime_error("in the run on " + transports + ", zipc's " + counter + " is " +
-                                     std::to_string(result.counters[counter]) + ", so UCX went another way; see 'zipc doctor'");
+            throw std::runtime_error("in the run on " + transports + ", zipc's " + counter +
+                                     " is " + std::to_string(result.counters[counter]) +
+                                     ", so UCX went another way; see 'zipc doctor'");
         }
     }
     return std::move(result.timings);
@@ -64,7 +67,8 @@ Round medians_of(const std::vector<Round>& rounds)
                 values.push_back(round[index].*figure);
             }
             std::sort(values.begin(), values.end());
-            medians[index].*figure = (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+            medians[index].*figure =
+                (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
         }
     }
     return medians;
@@ -92,7 +96,8 @@ Comparison compare(const BenchOptions& options)
     for (unsigned round = 0; round < options.rounds; ++round) {
         std::cerr << "Round " << round + 1 << " of " << options.rounds << ':';
         for (std::size_t turn = 0; turn < contenders.size(); ++turn) {
-            const std::size_t contender = (round + turn) % contenders.size();  // None is always first.
+            const std::size_t contender =
+                (round + turn) % contenders.size();  // None is always first.
             std::cerr << ' ' << contenders.at(contender);
             try {
                 rounds.at(contender).push_back(run_round(trial, installation, contender));
@@ -104,7 +109,8 @@ Comparison compare(const BenchOptions& options)
         std::cerr << '\n';
     }
     for (std::size_t contender = 0; contender < contenders.size(); ++contender) {
-        comparison.contenders.push_back({contenders.at(contender), medians_of(rounds.at(contender))});
+        comparison.contenders.push_back(
+            {contenders.at(contender), medians_of(rounds.at(contender))});
     }
     return comparison;
 }
@@ -121,18 +127,24 @@ std::string as_text(const Comparison& comparison)
     const auto ratio = [](double value) { return in_units(value, 1, std::array{"x"}); };
 
     text << comparison.conditions << "\n\n";
-    write_row({"", "size", "latency", "best stock", "speed-up", "bandwidth", "best stock", "speed-up"});
+    write_row(
+        {"", "size", "latency", "best stock", "speed-up", "bandwidth", "best stock", "speed-up"});
     const Round& ours = comparison.contenders.front().timings;
     for (std::size_t index = 0; index < ours.size(); ++index) {
         Timing best = comparison.contenders.back().timings[index];
-        for (auto stock = comparison.contenders.begin() + 1; stock != comparison.contenders.end(); ++stock) {
-            best.latency_seconds = std::min(best.latency_seconds, stock->timings[index].latency_seconds);
-            best.bytes_per_second = std::max(best.bytes_per_second, stock->timings[index].bytes_per_second);
+        for (auto stock = comparison.contenders.begin() + 1; stock != comparison.contenders.end();
+             ++stock) {
+            best.latency_seconds =
+                std::min(best.latency_seconds, stock->timings[index].latency_seconds);
+            best.bytes_per_second =
+                std::max(best.bytes_per_second, stock->timings[index].bytes_per_second);
         }
         const Timing& own = ours[index];
         write_row({operation_names.at(raw(own.operation)), as_size(static_cast<double>(own.size)),
-                   as_time(own.latency_seconds), as_time(best.latency_seconds), ratio(best.latency_seconds / own.latency_seconds),
-                   as_rate(own.bytes_per_second), as_rate(best.bytes_per_second), ratio(own.bytes_per_second / best.bytes_per_second)});
+                   as_time(own.latency_seconds), as_time(best.latency_seconds),
+                   ratio(best.latency_seconds / own.latency_seconds), as_rate(own.bytes_per_second),
+                   as_rate(best.bytes_per_second),
+                   ratio(own.bytes_per_second / best.bytes_per_second)});
     }
     return text.str();
 }

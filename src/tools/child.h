@@ -22,7 +22,8 @@ struct Transcript {
 inline const std::string finding_tag = "= ";
 
 // Runs a program with these variables added, and kills it at the deadline.
-Transcript run_child(const std::vector<std::string>& words, const std::vector<Variable>& variables = {},
+Transcript run_child(const std::vector<std::string>& words,
+                     const std::vector<Variable>& variables = {},
                      std::chrono::seconds deadline = std::chrono::seconds(60));
 
 // Runs one of this program's hidden commands: what loads UCX or a driver may crash, hang or print.

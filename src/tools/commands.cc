@@ -28,7 +28,8 @@ std::vector<Variable> environment(std::optional<Mpi> mpi)
 
 [[noreturn]] void cannot_write_plot(const fs::path& plot)
 {
-    throw std::runtime_error("cannot write " + plot.string() + ": " + std::strerror(errno) + "; name another file with --plot");
+    throw std::runtime_error("cannot write " + plot.string() + ": " + std::strerror(errno) +
+                             "; name another file with --plot");
 }
 
 }  // namespace

@@ -23,7 +23,8 @@ ExitCode print(const std::string& text);
 
 ExitCode run_command(const std::vector<std::string>& words, std::optional<Mpi> mpi);
 ExitCode print_environment(std::optional<Mpi> mpi);
-ExitCode adopt_wheel(const std::filesystem::path& libraries, const std::optional<std::filesystem::path>& plugin_directory);
+ExitCode adopt_wheel(const std::filesystem::path& libraries,
+                     const std::optional<std::filesystem::path>& plugin_directory);
 ExitCode print_diagnosis(const std::string& ucx, Format format);
 ExitCode watch(pid_t pid, Schedule schedule, Format format);
 ExitCode benchmark(const BenchOptions& options, const std::filesystem::path& plot, Format format);

@@ -16,13 +16,15 @@ std::optional<FoundUcx> check_ucx(const std::string& wanted, Diagnosis& diagnosi
         const Installation installation;
         FoundUcx ucx = FoundUcx::find(wanted, installation);
         diagnosis.add(check, Verdict::ok,
-                      "UCX " + ucx.version + " in " + ucx.libucp.parent_path().string() + ", found by " + ucx.found_by);
+                      "UCX " + ucx.version + " in " + ucx.libucp.parent_path().string() +
+                          ", found by " + ucx.found_by);
         check = "module";
         require_module(ucx, installation);
         check_paths(ucx, installation, diagnosis);
         return diagnosis.zipc_would_be_used() ? std::optional(std::move(ucx)) : std::nullopt;
     } catch (const std::runtime_error& error) {
-        diagnosis.add_complaint(check, Verdict::failure, "", error.what(), "mend that, and run 'zipc doctor' again");
+        diagnosis.add_complaint(check, Verdict::failure, "", error.what(),
+                                "mend that, and run 'zipc doctor' again");
         return std::nullopt;
     }
 }
@@ -48,10 +50,12 @@ std::string as_text(const Diagnosis& diagnosis)
         text << std::setw(verdict_width) << verdict_names.at(raw(finding.verdict))
              << std::setw(check_width) << finding.check << finding.text << '\n';
         if (!finding.remedy.empty()) {
-            text << std::string(verdict_width + check_width, ' ') << "Remedy: " << finding.remedy << '\n';
+            text << std::string(verdict_width + check_width, ' ') << "Remedy: " << finding.remedy
+                 << '\n';
         }
     }
-    text << (diagnosis.zipc_would_be_used() ? "\nzipc works here.\n" : "\nzipc would NOT be used here.\n");
+    text << (diagnosis.zipc_would_be_used() ? "\nzipc works here.\n"
+                                            : "\nzipc would NOT be used here.\n");
     return text.str();
 }
 

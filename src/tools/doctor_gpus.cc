@@ -16,9 +16,12 @@ void try_transfer(const FoundUcx& ucx, Diagnosis& diagnosis)
     std::vector<Variable> variables = loading_environment(Installation());
     variables.push_back({"UCX_TLS", "zipc,zipc_cuda,cuda_copy,self"});
     variables.push_back({"UCX_PROTO_ENABLE", "y"});  // Before 1.16, only messages would use it.
-    const TrialResult result = run_trial({ucx.libucp, Memory::gpu, {Operation::get, Operation::put}, {MiB}}, variables);
+    const TrialResult result =
+        run_trial({ucx.libucp, Memory::gpu, {Operation::get, Operation::put}, {MiB}}, variables);
     if (result.passed() && result.counters["cuda_get_bytes"] != 0) {
-        diagnosis.add("gpu-transfer", Verdict::ok, "zipc_cuda carries cudaMalloc memory between two processes on GPU 0; every byte is right");
+        diagnosis.add("gpu-transfer", Verdict::ok,
+                      "zipc_cuda carries cudaMalloc memory between two processes on GPU 0; every "
+                      "byte is right");
         return;
     }
     const std::string complaint = result.transcript.complaint();
@@ -43,7 +46,8 @@ void inspect_gpus()
             list += (list.empty() ? "" : ", ") + std::string(name);
         }
         std::cout << finding_tag << "GPU " << device << ", " << gpu.name() << ", shares "
-                  << (usable.empty() ? "nothing" : usable) << (unusable.empty() ? "" : unusable_mark + unusable) << std::endl;
+                  << (usable.empty() ? "nothing" : usable)
+                  << (unusable.empty() ? "" : unusable_mark + unusable) << std::endl;
     }
 }
 
@@ -55,13 +59,17 @@ void check_gpus(const std::optional<FoundUcx>& working_ucx, Diagnosis& diagnosis
         if (gpu.find(unusable_mark) == std::string::npos) {
             diagnosis.add("gpu", Verdict::ok, gpu);
         } else {
-            diagnosis.add("gpu", Verdict::note, gpu, "allocate one of the usable kinds; fabric handles need access to an IMEX channel");
+            diagnosis.add(
+                "gpu", Verdict::note, gpu,
+                "allocate one of the usable kinds; fabric handles need access to an IMEX channel");
         }
     }
     if (!inspection.failure.empty()) {
-        diagnosis.add_complaint("gpu", Verdict::warning, "", inspection.complaint(), "check the driver with nvidia-smi");
+        diagnosis.add_complaint("gpu", Verdict::warning, "", inspection.complaint(),
+                                "check the driver with nvidia-smi");
     } else if (gpus.empty()) {
-        diagnosis.add("gpu", Verdict::note, "there is no CUDA driver or no GPU, so zipc_cuda stays out");
+        diagnosis.add("gpu", Verdict::note,
+                      "there is no CUDA driver or no GPU, so zipc_cuda stays out");
     } else if (working_ucx) {
         try_transfer(*working_ucx, diagnosis);
     }

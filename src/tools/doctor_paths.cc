@@ -29,13 +29,17 @@ constexpr const char* look_closer = "run a program with UCX_LOG_LEVEL=debug, and
 
 bool carried_by_zipc(const TrialResult& result)
 {
-    return result.passed() && result.counters["put_bytes"] != 0 && result.counters["get_bytes"] != 0;
+    return result.passed() && result.counters["put_bytes"] != 0 &&
+           result.counters["get_bytes"] != 0;
 }
 
 class PathDoctor {
 public:
     PathDoctor(const FoundUcx& ucx, const Installation& installation, Diagnosis& diagnosis)
-        : ucx_(ucx), launched_(loading_environment(installation)), forced_(launched_), diagnosis_(diagnosis)
+        : ucx_(ucx),
+          launched_(loading_environment(installation)),
+          forced_(launched_),
+          diagnosis_(diagnosis)
     {
         forced_.push_back({"UCX_TLS", "zipc,self"});
     }
@@ -44,16 +48,19 @@ public:
     {
         const TrialResult result = try_out(Memory::allocated, forced_);
         if (carried_by_zipc(result) && result.counters["am_received_bytes"] != 0) {
-            diagnosis_.add("module", Verdict::ok, "it loads, and carries puts, gets and messages between two processes; every byte is right");
+            diagnosis_.add("module", Verdict::ok,
+                           "it loads, and carries puts, gets and messages between two processes; "
+                           "every byte is right");
             return true;
         }
         const bool opened = !result.counters.by_name.empty();
         const std::string remedy =
-            opened             ? look_closer
+            opened              ? look_closer
             : ucx_.is_renamed() ? "run 'zipc adopt' on " + ucx_.libucp.parent_path().string()
             : !current_value("UCX_MODULES").empty() ? "add zipc to UCX_MODULES, or unset it"
                                                     : look_closer;
-        diagnosis_.add_complaint("module", Verdict::failure, opened ? "a trial failed: " : "UCX does not open it: ",
+        diagnosis_.add_complaint("module", Verdict::failure,
+                                 opened ? "a trial failed: " : "UCX does not open it: ",
                                  result.transcript.complaint(), remedy);
         return false;
     }
@@ -66,26 +73,30 @@ public:
             return;
         }
         const std::string complaint = result.transcript.complaint();
-        diagnosis_.add_complaint(path.check, result.passed() ? Verdict::warning : Verdict::failure,
-                                 result.passed() ? "not taken: " : "a trial failed: ",
-                                 complaint.empty() ? "the bytes are right, but came by a slower path" : complaint,
-                                 result.passed() ? path.usual_remedy : look_closer);
+        diagnosis_.add_complaint(
+            path.check, result.passed() ? Verdict::warning : Verdict::failure,
+            result.passed() ? "not taken: " : "a trial failed: ",
+            complaint.empty() ? "the bytes are right, but came by a slower path" : complaint,
+            result.passed() ? path.usual_remedy : look_closer);
     }
 
     // With the user's own settings, wherever they come from.
     void check_selection()
     {
         const std::string transports = current_value("UCX_TLS");
-        const std::string setting = transports.empty() ? "with UCX_TLS unset" : "with UCX_TLS=" + transports;
+        const std::string setting =
+            transports.empty() ? "with UCX_TLS unset" : "with UCX_TLS=" + transports;
         if (!carried_by_zipc(try_out(Memory::allocated, launched_))) {
-            diagnosis_.add("selection", Verdict::failure, "UCX does not choose zipc " + setting,
-                           "set UCX_TLS=zipc,self, or add zipc to your list; 'sm' does not include it");
+            diagnosis_.add(
+                "selection", Verdict::failure, "UCX does not choose zipc " + setting,
+                "set UCX_TLS=zipc,self, or add zipc to your list; 'sm' does not include it");
             return;
         }
         diagnosis_.add("selection", Verdict::ok, "UCX chooses zipc " + setting);
         const TrialResult bare = try_out(Memory::allocated, {});
         if (carried_by_zipc(bare) && bare.counters["mapped_bytes"] != 0) {
-            diagnosis_.add("launcher", Verdict::ok, "programs started from this environment need no 'zipc run'");
+            diagnosis_.add("launcher", Verdict::ok,
+                           "programs started from this environment need no 'zipc run'");
         } else {
             diagnosis_.add("launcher", Verdict::note, "start programs with 'zipc run COMMAND...'");
         }
@@ -94,7 +105,9 @@ public:
 private:
     [[nodiscard]] TrialResult try_out(Memory memory, const std::vector<Variable>& variables) const
     {
-        return run_trial({ucx_.libucp, memory, {Operation::get, Operation::put, Operation::add}, {MiB}}, variables);
+        return run_trial(
+            {ucx_.libucp, memory, {Operation::get, Operation::put, Operation::add}, {MiB}},
+            variables);
     }
 
     const FoundUcx& ucx_;

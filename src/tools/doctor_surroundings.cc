@@ -24,12 +24,14 @@ std::uint64_t kernel_setting(const std::string& name)
 void check_ptrace(Diagnosis& diagnosis)
 {
     if (const std::uint64_t scope = kernel_setting("kernel/yama/ptrace_scope"); scope != 0) {
-        diagnosis.add("ptrace", Verdict::warning,
-                      "Yama's ptrace_scope is " + std::to_string(scope) + ", which can close the kernel path",
-                      "run 'sysctl kernel.yama.ptrace_scope=0' as root, or let UCX allocate the memory");
+        diagnosis.add(
+            "ptrace", Verdict::warning,
+            "Yama's ptrace_scope is " + std::to_string(scope) + ", which can close the kernel path",
+            "run 'sysctl kernel.yama.ptrace_scope=0' as root, or let UCX allocate the memory");
     } else if (::prctl(PR_GET_SECCOMP) > 0) {
-        diagnosis.add("ptrace", Verdict::note, "a seccomp filter is in force",
-                      "if the kernel path is not taken, allow process_vm_readv and process_vm_writev in it");
+        diagnosis.add(
+            "ptrace", Verdict::note, "a seccomp filter is in force",
+            "if the kernel path is not taken, allow process_vm_readv and process_vm_writev in it");
     } else {
         diagnosis.add("ptrace", Verdict::ok, "neither Yama nor seccomp restricts access to peers");
     }
@@ -43,18 +45,22 @@ void check_namespaces(Diagnosis& diagnosis)
     std::string own;
     for (const auto& [kind, number] : initial) {
         struct stat facts {};
-        if (::stat((std::string("/proc/self/ns/") + kind).c_str(), &facts) == 0 && facts.st_ino != number) {
+        if (::stat((std::string("/proc/self/ns/") + kind).c_str(), &facts) == 0 &&
+            facts.st_ino != number) {
             own += (own.empty() ? "" : ", ") + std::string(kind);
         }
     }
     if (own.empty()) {
-        diagnosis.add("namespaces", Verdict::ok, "this process has the host's PID, user and IPC namespaces");
+        diagnosis.add("namespaces", Verdict::ok,
+                      "this process has the host's PID, user and IPC namespaces");
         return;
     }
     diagnosis.add("namespaces", Verdict::note, "this process has its own namespaces: " + own,
                   current_value("UCX_ZIPC_DIR").empty()
-                      ? "to reach peers outside, share a network namespace or a UCX_ZIPC_DIR; for the kernel path, share PID and user namespaces"
-                      : "give peers outside the same UCX_ZIPC_DIR; for the kernel path, share PID and user namespaces");
+                      ? "to reach peers outside, share a network namespace or a UCX_ZIPC_DIR; for "
+                        "the kernel path, share PID and user namespaces"
+                      : "give peers outside the same UCX_ZIPC_DIR; for the kernel path, share PID "
+                        "and user namespaces");
 }
 
 void check_limits(Diagnosis& diagnosis)
@@ -67,29 +73,39 @@ void check_limits(Diagnosis& diagnosis)
         const char* consequence;
     };
     constexpr std::array limits{
-        Limit{RLIMIT_NOFILE, 1024, "-n", 1, "which leaves room for few peers and mapped allocations"},
+        Limit{RLIMIT_NOFILE, 1024, "-n", 1,
+              "which leaves room for few peers and mapped allocations"},
         Limit{RLIMIT_FSIZE, RLIM_INFINITY, "-f", 1024, "and larger allocations cannot be mapped"},
-        Limit{RLIMIT_AS, RLIM_INFINITY, "-v", 1024, "and peers' memory is mapped only within three quarters of that"},
+        Limit{RLIMIT_AS, RLIM_INFINITY, "-v", 1024,
+              "and peers' memory is mapped only within three quarters of that"},
         Limit{RLIMIT_NPROC, 256, "-u", 1, "and each process needs a thread for zipc"}};
     const std::size_t before = diagnosis.findings.size();
     for (const Limit& limit : limits) {
-        if (rlimit set{}; ::getrlimit(limit.resource, &set) == 0 && set.rlim_cur < limit.comfortable) {
+        if (rlimit set{};
+            ::getrlimit(limit.resource, &set) == 0 && set.rlim_cur < limit.comfortable) {
             const std::string command = std::string("'ulimit ") + limit.option + "'";
             diagnosis.add("limits", Verdict::warning,
-                          command + " is " + std::to_string(set.rlim_cur / limit.unit) + ", " + limit.consequence,
+                          command + " is " + std::to_string(set.rlim_cur / limit.unit) + ", " +
+                              limit.consequence,
                           "raise it with " + command);
         }
     }
     constexpr std::uint64_t usual_mappings = 65530;
-    if (const std::uint64_t mappings = kernel_setting("vm/max_map_count"); mappings != 0 && mappings < usual_mappings) {
-        diagnosis.add("limits", Verdict::warning, "vm.max_map_count is only " + std::to_string(mappings), "raise it with sysctl");
+    if (const std::uint64_t mappings = kernel_setting("vm/max_map_count");
+        mappings != 0 && mappings < usual_mappings) {
+        diagnosis.add("limits", Verdict::warning,
+                      "vm.max_map_count is only " + std::to_string(mappings),
+                      "raise it with sysctl");
     }
-    if (cpu_set_t cores; ::sched_getaffinity(0, sizeof(cores), &cores) == 0 && CPU_COUNT(&cores) < 2) {
-        diagnosis.add("limits", Verdict::warning, "only one core is allowed, so processes that poll will take turns",
+    if (cpu_set_t cores;
+        ::sched_getaffinity(0, sizeof(cores), &cores) == 0 && CPU_COUNT(&cores) < 2) {
+        diagnosis.add("limits", Verdict::warning,
+                      "only one core is allowed, so processes that poll will take turns",
                       "give each process a core");
     }
     if (diagnosis.findings.size() == before) {
-        diagnosis.add("limits", Verdict::ok, "descriptors, file size, address space, threads and cores suffice");
+        diagnosis.add("limits", Verdict::ok,
+                      "descriptors, file size, address space, threads and cores suffice");
     }
 }
 

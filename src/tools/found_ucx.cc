@@ -22,7 +22,8 @@ bool is_libucp(const fs::path& file)
 
 std::optional<fs::path> libucp_under(const fs::path& directory)
 {
-    for (const char* below : {"", "lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"}) {
+    for (const char* below :
+         {"", "lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"}) {
         std::error_code absent;
         for (const fs::path& file : fs::directory_iterator(directory / below, absent)) {
             if (is_libucp(file)) {
@@ -38,7 +39,8 @@ std::optional<fs::path> libucp_used_by(const fs::path& program)
 {
     for (const std::string& line : run_child({"ldd", fs::absolute(program)}).tagged("\tlibuct")) {
         if (const std::size_t start = line.find('/'); start != std::string::npos) {
-            return libucp_under(fs::path(line.substr(start, line.rfind(" (") - start)).parent_path());
+            return libucp_under(
+                fs::path(line.substr(start, line.rfind(" (") - start)).parent_path());
         }
     }
     return std::nullopt;
@@ -83,7 +85,8 @@ FoundUcx FoundUcx::find(const std::string& wanted, const Installation& installat
     } else if (const auto info = on_path("ucx_info")) {
         ucx.libucp = libucp_named_by(*info);
         ucx.found_by = "the ucx_info on the PATH";
-    } else if (const auto own = libucp_used_by(installation.module(installation.releases().back()))) {
+    } else if (const auto own =
+                   libucp_used_by(installation.module(installation.releases().back()))) {
         ucx.libucp = *own;
         ucx.found_by = "the module's own search path";
     } else {
@@ -94,10 +97,12 @@ FoundUcx FoundUcx::find(const std::string& wanted, const Installation& installat
     const Transcript inspection = run_self({"inspect-ucx", ucx.libucp});
     const std::vector<std::string> found = inspection.tagged(finding_tag);
     if (found.empty()) {
-        throw std::runtime_error(inspection.complaint() + "; repair that UCX, or name another with --ucx");
+        throw std::runtime_error(inspection.complaint() +
+                                 "; repair that UCX, or name another with --ucx");
     }
     ucx.version = found[0];
-    ucx.release = Release{static_cast<unsigned>(std::stoul(found[0].substr(found[0].find('.') + 1)))};
+    ucx.release =
+        Release{static_cast<unsigned>(std::stoul(found[0].substr(found[0].find('.') + 1)))};
     if (!inspection.failure.empty()) {
         ucx.load_error = inspection.complaint();
     }
@@ -119,7 +124,8 @@ void inspect_ucx(const fs::path& libucp)
 
     // UCX itself would tell only its debug log. A wheel's UCX has a copy of its own.
     const Installation installation;
-    if (installation.serves(Release{minor}) && ::dlopen("libuct.so.0", RTLD_LAZY | RTLD_NOLOAD) != nullptr) {
+    if (installation.serves(Release{minor}) &&
+        ::dlopen("libuct.so.0", RTLD_LAZY | RTLD_NOLOAD) != nullptr) {
         const Library module(installation.module(Release{minor}), RTLD_NOW);
     }
 }
@@ -127,13 +133,15 @@ void inspect_ucx(const fs::path& libucp)
 void require_module(const FoundUcx& ucx, const Installation& installation)
 {
     if (!installation.serves(ucx.release)) {
-        throw std::runtime_error("there is no module for UCX " + name_of(ucx.release) +
-                                 ", only for " + installation.release_names() +
-                                 "; build zipc with --with-ucx for it into the same prefix, or name "
-                                 "the UCX that your program uses with --ucx");
+        throw std::runtime_error(
+            "there is no module for UCX " + name_of(ucx.release) + ", only for " +
+            installation.release_names() +
+            "; build zipc with --with-ucx for it into the same prefix, or name "
+            "the UCX that your program uses with --ucx");
     }
     if (ucx.load_error) {
-        throw std::runtime_error(*ucx.load_error + "; build zipc again, with --with-ucx for this UCX");
+        throw std::runtime_error(*ucx.load_error +
+                                 "; build zipc again, with --with-ucx for this UCX");
     }
 }
 

@@ -73,7 +73,8 @@ std::vector<Gpu::HandleKind> Gpu::handle_kinds() const
         wanted.location = here;
         std::size_t size = 0;
         CUmemGenericAllocationHandle memory{};
-        return CUDA(cuMemGetAllocationGranularity)(&size, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS &&
+        return CUDA(cuMemGetAllocationGranularity)(
+                   &size, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS &&
                CUDA(cuMemCreate)(&memory, size, &wanted, 0) == CUDA_SUCCESS &&
                CUDA(cuMemExportToShareableHandle)(&exported, memory, type, 0) == CUDA_SUCCESS;
     };
@@ -87,11 +88,13 @@ std::vector<Gpu::HandleKind> Gpu::handle_kinds() const
                CUDA(cuMemPoolExportToShareableHandle)(&exported, pool, type, 0) == CUDA_SUCCESS;
     };
     CUipcMemHandle legacy{};
-    return {{"cudaMalloc", CUDA(cuIpcGetMemHandle)(&legacy, raw(address_of(allocate(MiB).data))) == CUDA_SUCCESS},
-            {"virtual memory by descriptor", exports_virtual(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)},
-            {"virtual memory by fabric handle", exports_virtual(CU_MEM_HANDLE_TYPE_FABRIC)},
-            {"pools by descriptor", exports_pool(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)},
-            {"pools by fabric handle", exports_pool(CU_MEM_HANDLE_TYPE_FABRIC)}};
+    return {
+        {"cudaMalloc",
+         CUDA(cuIpcGetMemHandle)(&legacy, raw(address_of(allocate(MiB).data))) == CUDA_SUCCESS},
+        {"virtual memory by descriptor", exports_virtual(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)},
+        {"virtual memory by fabric handle", exports_virtual(CU_MEM_HANDLE_TYPE_FABRIC)},
+        {"pools by descriptor", exports_pool(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)},
+        {"pools by fabric handle", exports_pool(CU_MEM_HANDLE_TYPE_FABRIC)}};
 }
 
 Bytes Gpu::allocate(std::size_t size) const
@@ -103,7 +106,9 @@ Bytes Gpu::allocate(std::size_t size) const
 
 void Gpu::copy(std::byte* to, ConstBytes from) const
 {
-    must(driver_, CUDA(cuMemcpyAsync)(raw(address_of(to)), raw(address_of(from.data)), from.size, nullptr), "copy");
+    must(driver_,
+         CUDA(cuMemcpyAsync)(raw(address_of(to)), raw(address_of(from.data)), from.size, nullptr),
+         "copy");
     must(driver_, CUDA(cuStreamSynchronize)(nullptr), "finish a copy");
 }
 
@@ -116,7 +121,8 @@ namespace {
 
 [[noreturn]] void lack_cuda()
 {
-    throw std::runtime_error("this zipc was built without the CUDA Toolkit; for GPU memory, build it with --with-cuda");
+    throw std::runtime_error(
+        "this zipc was built without the CUDA Toolkit; for GPU memory, build it with --with-cuda");
 }
 
 }  // namespace

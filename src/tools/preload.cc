@@ -32,11 +32,14 @@ void load_module(zipc::uct::Release release)
                   slash == nullptr ? 0 : static_cast<int>(slash + 1 - self.dli_fname),
                   self.dli_fname, minor);
     const bool exists = ::access(path.data(), F_OK) == 0;
-    if (exists && (release >= zipc::uct::first_with_plugin_path || ::dlopen(path.data(), RTLD_LAZY | RTLD_LOCAL) != nullptr)) {
+    if (exists && (release >= zipc::uct::first_with_plugin_path ||
+                   ::dlopen(path.data(), RTLD_LAZY | RTLD_LOCAL) != nullptr)) {
         return;
     }
     if (static std::atomic<bool> has_complained{false}; !has_complained.exchange(true)) {
-        std::fprintf(stderr, "zipc: this program's UCX 1.%u goes without zipc: %s; build zipc with --with-ucx for it into the same prefix\n",
+        std::fprintf(stderr,
+                     "zipc: this program's UCX 1.%u goes without zipc: %s; build zipc with "
+                     "--with-ucx for it into the same prefix\n",
                      minor, exists ? ::dlerror() : "there is no module for it");
     }
 }

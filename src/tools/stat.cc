@@ -16,8 +16,9 @@ template <typename ValueOf>
 void write_row(std::ostream& text, const std::string& label, const ValueOf& value_of)
 {
     text << std::left << std::setw(label_width) << label << std::right;
-    for (const double bytes : {value_of("mapped_bytes"), value_of("kernel_bytes"), value_of("served_bytes"),
-                               value_of("cuda_put_bytes") + value_of("cuda_get_bytes"), value_of("am_bytes")}) {
+    for (const double bytes :
+         {value_of("mapped_bytes"), value_of("kernel_bytes"), value_of("served_bytes"),
+          value_of("cuda_put_bytes") + value_of("cuda_get_bytes"), value_of("am_bytes")}) {
         text << std::setw(cell_width) << as_size(bytes);
     }
     text << std::setw(cell_width) << static_cast<std::uint64_t>(value_of("atomics")) << '\n';
@@ -34,13 +35,15 @@ std::string as_text(const Snapshot& snapshot, const std::optional<Snapshot>& ear
 {
     const Readings& all = snapshot.counters;
     std::ostringstream text;
-    text << (earlier ? "\n" : "") << std::left << std::setw(label_width) << "From pid " + std::to_string(snapshot.pid) << std::right;
+    text << (earlier ? "\n" : "") << std::left << std::setw(label_width)
+         << "From pid " + std::to_string(snapshot.pid) << std::right;
     for (const char* head : {"mapped", "kernel", "served", "GPU", "messages", "atomics"}) {
         text << std::setw(cell_width) << head;
     }
     text << '\n';
     for (const auto& [id, peer] : snapshot.peers) {
-        write_row(text, peer.pid != 0 ? "to pid " + std::to_string(peer.pid) : "to " + id, amounts_in(peer.counters));
+        write_row(text, peer.pid != 0 ? "to pid " + std::to_string(peer.pid) : "to " + id,
+                  amounts_in(peer.counters));
     }
     write_row(text, "in all", amounts_in(all));
     if (earlier) {
@@ -49,9 +52,10 @@ std::string as_text(const Snapshot& snapshot, const std::optional<Snapshot>& ear
             return static_cast<double>(all[name] - earlier->counters[name]) / elapsed.count();
         });
     }
-    text << "Cache: " << all["cache_regions"] << " mappings of " << as_size(static_cast<double>(all["cache_bytes"]))
-         << "; " << all["cache_hits"] << " hits, " << all["cache_misses"] << " misses, "
-         << all["cache_evictions"] << " evictions\n"
+    text << "Cache: " << all["cache_regions"] << " mappings of "
+         << as_size(static_cast<double>(all["cache_bytes"])) << "; " << all["cache_hits"]
+         << " hits, " << all["cache_misses"] << " misses, " << all["cache_evictions"]
+         << " evictions\n"
          << "Refused operations: " << all["refused_operations"] << '\n'
          << "Fall-backs:" << (snapshot.fallbacks.empty() ? " none\n" : "\n");
     for (const std::string& reason : snapshot.fallbacks) {

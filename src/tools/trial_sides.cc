@@ -155,7 +155,8 @@ private:
     static void require(bool is_right)
     {
         if (!is_right) {
-            throw std::runtime_error("wrong bytes arrived; report this, with the versions of UCX and zipc");
+            throw std::runtime_error(
+                "wrong bytes arrived; report this, with the versions of UCX and zipc");
         }
     }
 
@@ -209,7 +210,8 @@ private:
         const double latency = seconds_for(1);
         const std::size_t many = std::clamp<std::size_t>(16 * MiB / local.size, 1, 64);
         const double rate = static_cast<double>(many * local.size) / seconds_for(many);
-        std::cout << finding_tag << raw(operation) << ' ' << local.size << ' ' << latency << ' ' << rate << std::endl;
+        std::cout << finding_tag << raw(operation) << ' ' << local.size << ' ' << latency << ' '
+                  << rate << std::endl;
     }
 
     void count_up()
@@ -251,7 +253,8 @@ private:
 // They are siblings, as ranks are: Yama lets a parent into its child.
 bool conduct_trial(const Trial& trial)
 {
-    auto& place = *reinterpret_cast<MeetingPlace*>(map_memory(sizeof(MeetingPlace), MAP_SHARED | MAP_ANONYMOUS));
+    auto& place = *reinterpret_cast<MeetingPlace*>(
+        map_memory(sizeof(MeetingPlace), MAP_SHARED | MAP_ANONYMOUS));
     for (const Role role : {Role::owner, Role::initiator}) {
         if (fork_dependant() == 0) {
             be(role, trial, place);

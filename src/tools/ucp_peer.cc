@@ -30,7 +30,8 @@ Bytes UcpPeer::expose(Bytes memory)
     ucp_mem_attr_t mapped{};
     mapped.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
     must(UCP(ucp_mem_query)(window_, &mapped), "query memory");
-    return {memory.data != nullptr ? memory.data : static_cast<std::byte*>(mapped.address), memory.size};
+    return {memory.data != nullptr ? memory.data : static_cast<std::byte*>(mapped.address),
+            memory.size};
 }
 
 Blob UcpPeer::address() const

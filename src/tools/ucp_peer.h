@@ -51,7 +51,8 @@ private:
     decltype(&ucp_put_nbx) const put_ = ZIPC_FIND(ucp_, ucp_put_nbx);
     decltype(&ucp_ep_flush_nbx) const flush_ = ZIPC_FIND(ucp_, ucp_ep_flush_nbx);
     decltype(&ucp_worker_progress) const progress_ = ZIPC_FIND(ucp_, ucp_worker_progress);
-    decltype(&ucp_request_check_status) const status_of_ = ZIPC_FIND(ucp_, ucp_request_check_status);
+    decltype(&ucp_request_check_status) const status_of_ =
+        ZIPC_FIND(ucp_, ucp_request_check_status);
     decltype(&ucp_request_free) const free_ = ZIPC_FIND(ucp_, ucp_request_free);
     const ucp_request_param_t plain_{};
 

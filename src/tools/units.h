@@ -15,7 +15,8 @@ std::string in_units(double value, double step, const std::array<const char*, co
         value /= step;
     }
     std::array<char, 64> text{};
-    std::snprintf(text.data(), text.size(), value < 100 ? "%.3g %s" : "%.0f %s", value, units.at(unit));
+    std::snprintf(text.data(), text.size(), value < 100 ? "%.3g %s" : "%.0f %s", value,
+                  units.at(unit));
     return text.data();
 }
 

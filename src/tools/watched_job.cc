@@ -94,7 +94,8 @@ Snapshot parse_status(pid_t pid, std::istream&& text)
 
 }  // namespace
 
-WatchedJob::WatchedJob(pid_t pid) : pid_(pid), socket_(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))
+WatchedJob::WatchedJob(pid_t pid)
+    : pid_(pid), socket_(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0))
 {
     std::string name = socket_name_of(pid);
     Descriptor file;
@@ -102,13 +103,15 @@ WatchedJob::WatchedJob(pid_t pid) : pid_(pid), socket_(::socket(AF_UNIX, SOCK_SE
         name[0] = '\0';
     } else {
         // As the job sees it, and by way of a descriptor, since that path may be too long.
-        const fs::path path = directory_of(pid) / (name[0] == '/' ? "root" : "cwd") / fs::path(name).relative_path();
+        const fs::path path =
+            directory_of(pid) / (name[0] == '/' ? "root" : "cwd") / fs::path(name).relative_path();
         file = Descriptor(::open(path.c_str(), O_PATH | O_CLOEXEC));
         name = file.valid() ? path_of(file) : path;
     }
     sockaddr_un address{AF_UNIX, {}};
     const std::size_t length = name.copy(address.sun_path, sizeof(address.sun_path));
-    if (::connect(socket_.get(), reinterpret_cast<sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + length) != 0) {
+    if (::connect(socket_.get(), reinterpret_cast<sockaddr*>(&address),
+                  offsetof(sockaddr_un, sun_path) + length) != 0) {
         give_up(pid, std::string("cannot be reached: ") + std::strerror(errno) +
                          "; run this as the job's user, and in its container");
     }
@@ -117,10 +120,12 @@ WatchedJob::WatchedJob(pid_t pid) : pid_(pid), socket_(::socket(AF_UNIX, SOCK_SE
 std::optional<Snapshot> WatchedJob::look() const
 {
     // If this fails, what is left to read says why.
-    static_cast<void>(send_message(socket_, {WireVersion::current, StatusRequest::topic}, bytes_of(StatusRequest{})));
+    static_cast<void>(send_message(socket_, {WireVersion::current, StatusRequest::topic},
+                                   bytes_of(StatusRequest{})));
     for (;;) {
         pollfd readable{socket_.get(), POLLIN, 0};
-        if (TEMP_FAILURE_RETRY(::poll(&readable, 1, std::chrono::milliseconds(patience).count())) != 1) {
+        if (TEMP_FAILURE_RETRY(::poll(&readable, 1, std::chrono::milliseconds(patience).count())) !=
+            1) {
             give_up(pid_, "does not answer; resume it if it is stopped");
         }
         const auto received = receive_message(socket_);
@@ -132,7 +137,9 @@ std::optional<Snapshot> WatchedJob::look() const
         }
         const Message& reply = **received;
         if (reply.header.status != UCS_OK || reply.files.size() != 1) {
-            give_up(pid_, "refused: " + std::string(reinterpret_cast<const char*>(reply.body.data()), reply.body.size()));
+            give_up(pid_,
+                    "refused: " + std::string(reinterpret_cast<const char*>(reply.body.data()),
+                                              reply.body.size()));
         }
         return parse_status(pid_, std::ifstream(path_of(reply.files[0])));
     }

@@ -6,6 +6,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include <climits>
 #include <iomanip>
 #include <iostream>
 
@@ -45,13 +46,16 @@ public:
 
     void offer_ucx(std::string& ucx)
     {
-        add_option("--ucx", ucx, "A UCX's prefix or library directory, or a program that links with it\n(default: that of the ucx_info on the PATH)")
+        add_option("--ucx", ucx,
+                   "A UCX's prefix or library directory, or a program that links with "
+                   "it\n(default: that of the ucx_info on the PATH)")
             ->type_name("PATH");
     }
 
     void offer_json(Format& format)
     {
-        add_flag_callback("--json", [&format] { format = Format::json; }, "Print JSON");
+        add_flag_callback(
+            "--json", [&format] { format = Format::json; }, "Print JSON");
     }
 
 private:
@@ -91,8 +95,13 @@ ExitCode read_adopt(Parser& parser)
 {
     std::string libraries;
     std::string directory;
-    parser.add_option("LIBSDIR", libraries, "Such as site-packages/nixl_cu12.libs")->required()->type_name("");
-    const auto* elsewhere = parser.add_option("PLUGINDIR", directory, "For the copy, if not where 'run' and 'env' find it")->type_name("");
+    parser.add_option("LIBSDIR", libraries, "Such as site-packages/nixl_cu12.libs")
+        ->required()
+        ->type_name("");
+    const auto* elsewhere = parser
+                                .add_option("PLUGINDIR", directory,
+                                            "For the copy, if not where 'run' and 'env' find it")
+                                ->type_name("");
     parser.read();
     if (libraries.empty() || (*elsewhere && directory.empty())) {
         throw Misuse("'adopt' was given an empty path");
@@ -117,13 +126,23 @@ ExitCode read_stat(Parser& parser)
     double seconds = 1;
     std::uint64_t count = 1;
     Format format = Format::text;
-    parser.add_option("PID", pid, "A process that has zipc open, such as an MPI rank")->required()->type_name("");
-    const auto* repeats = parser.add_option("-i,--interval", seconds, "Repeat until the process ends, with this many seconds between")
-        ->check(CLI::Range(1e-3, 86400.0).description(""))->type_name("SECONDS");
-    const auto* limited = parser.add_option("-n,--count", count, "Stop after this many looks")->check(CLI::Range(1, INT_MAX).description(""))->type_name("N");
+    parser.add_option("PID", pid, "A process that has zipc open, such as an MPI rank")
+        ->required()
+        ->type_name("");
+    const auto* repeats =
+        parser
+            .add_option("-i,--interval", seconds,
+                        "Repeat until the process ends, with this many seconds between")
+            ->check(CLI::Range(1e-3, 86400.0).description(""))
+            ->type_name("SECONDS");
+    const auto* limited = parser.add_option("-n,--count", count, "Stop after this many looks")
+                              ->check(CLI::Range(1, INT_MAX).description(""))
+                              ->type_name("N");
     parser.offer_json(format);
     parser.read();
-    return watch(pid, {std::chrono::duration<double>(seconds), *repeats && !*limited ? UINT64_MAX : count}, format);
+    return watch(
+        pid, {std::chrono::duration<double>(seconds), *repeats && !*limited ? UINT64_MAX : count},
+        format);
 }
 
 ExitCode read_bench(Parser& parser)
@@ -135,14 +154,23 @@ ExitCode read_bench(Parser& parser)
     const Words kinds(memory_names.begin(), memory_names.end());
     parser.offer_ucx(options.ucx);
     parser.add_option("--memory", memory, "allocated (by UCX; the default), shared or private")
-        ->transform(CLI::IsMember(kinds, CLI::ignore_case).description(""))->type_name("KIND");
-    parser.add_option("--max-size", options.max_size, "The largest transfer, from 1k to 1g (default: 32m)")
-        ->transform(CLI::AsSizeValue(false).description(""))->check(CLI::Range(KiB, 1024 * MiB).description(""))->type_name("SIZE");
-    parser.add_option("--rounds", options.rounds, "Runs of each transport (default: 5)")->check(CLI::Range(1, 1000).description(""))->type_name("N");
-    parser.add_option("--plot", plot, "The SVG file to write (default: zipc-bench.svg)")->type_name("FILE");
+        ->transform(CLI::IsMember(kinds, CLI::ignore_case).description(""))
+        ->type_name("KIND");
+    parser
+        .add_option("--max-size", options.max_size,
+                    "The largest transfer, from 1k to 1g (default: 32m)")
+        ->transform(CLI::AsSizeValue(false).description(""))
+        ->check(CLI::Range(KiB, 1024 * MiB).description(""))
+        ->type_name("SIZE");
+    parser.add_option("--rounds", options.rounds, "Runs of each transport (default: 5)")
+        ->check(CLI::Range(1, 1000).description(""))
+        ->type_name("N");
+    parser.add_option("--plot", plot, "The SVG file to write (default: zipc-bench.svg)")
+        ->type_name("FILE");
     parser.offer_json(format);
     parser.read();
-    options.memory = static_cast<Memory>(std::find(kinds.begin(), kinds.end(), memory) - kinds.begin());
+    options.memory =
+        static_cast<Memory>(std::find(kinds.begin(), kinds.end(), memory) - kinds.begin());
     return benchmark(options, plot, format);
 }
 
@@ -223,9 +251,11 @@ ExitCode dispatch(const Words& words)
         return print(usage());
     }
     if (words[0] == "--version") {
-        return print("zipc " PACKAGE_VERSION ", built for UCX " + Installation().release_names() + '\n');
+        return print("zipc " PACKAGE_VERSION ", built for UCX " + Installation().release_names() +
+                     '\n');
     }
-    const auto* command = std::find_if(commands.begin(), commands.end(), [&](const Command& each) { return words[0] == each.name; });
+    const auto* command = std::find_if(commands.begin(), commands.end(),
+                                       [&](const Command& each) { return words[0] == each.name; });
     if (command == commands.end()) {
         throw Misuse("unknown command '" + words[0] + "'");
     }

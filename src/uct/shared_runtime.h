@@ -61,7 +61,8 @@ protected:
     Outcome check_byte(Address remote) const
     {
         const ProcessId owner = window_.key().owner;
-        return window_.admits(owner, {remote, 1}) ? Outcome(Done{}) : window_.refusal(owner, {remote, 1});
+        return window_.admits(owner, {remote, 1}) ? Outcome(Done{})
+                                                  : window_.refusal(owner, {remote, 1});
     }
 
     [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }

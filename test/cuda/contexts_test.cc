@@ -153,7 +153,8 @@ TEST_F(GpuContexts, InitiatorResetsItsDeviceAndKeepsUsingTheKey)
                     EXPECT_TRUE(remote_holds(peer.session, remote, MiB, 1));
                     {
                         const GpuBuffer local(MiB);
-                        EXPECT_EQ(remote.start_get(local.bytes(), 0, Layout::zcopy), UCS_INPROGRESS);
+                        EXPECT_EQ(remote.start_get(local.bytes(), 0, Layout::zcopy),
+                                  UCS_INPROGRESS);
                         static_cast<void>(peer.session.sleep(std::chrono::seconds(30)));
                         peer.session.progress_until(
                             [&] { return uct_ep_flush(peer.ep, 0, nullptr) == UCS_OK; });

@@ -19,7 +19,8 @@ Operations::~Operations()
     require(have_ended(), "each operation completes exactly once");
 }
 
-const Operations::Operation& Operations::start(const test::UctRemote& remote, Range range, Input& input)
+const Operations::Operation& Operations::start(const test::UctRemote& remote, Range range,
+                                               Input& input)
 {
     using test::Layout;
     const bool is_atomic = range.length >= 8 && raw(range.base) % 8 == 0 && input.one_in(2);
