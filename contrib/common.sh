@@ -43,7 +43,7 @@ configure_build() {
 print_test_summary() {
     local build program log passed=0 failed=0 skipped=0 failures
     for build in "$@"; do
-        for program in unit-tests transport-tests fault-tests client-tests cuda-tests; do
+        for program in unit-tests transport-tests fault-tests tool-tests client-tests cuda-tests; do
             if [[ $program == cuda-tests ]] && ! grep -qs ^cuda_tests_test_SOURCES "$build/Makefile"; then
                 continue
             fi

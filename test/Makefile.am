@@ -26,10 +26,11 @@ libfixture_a_SOURCES = \
 	test/support/namespaces.cc test/support/namespaces.h \
 	test/support/party.cc test/support/party.h \
 	test/support/shell.cc test/support/shell.h \
+	test/support/shell_test.h \
 	test/support/user_memory.cc test/support/user_memory.h
 TEST_LIBS = libfixture.a libsessions.a $(CORE_LIBS) $(UCP_LIBS) -lgtest
 
-check_PROGRAMS = unit-tests transport-tests fault-tests
+check_PROGRAMS = unit-tests transport-tests fault-tests tool-tests
 unit_tests_SOURCES = \
 	test/unit/base_test.cc \
 	test/unit/batch_test.cc \
@@ -54,11 +55,21 @@ transport_tests_SOURCES = \
 	test/transport/process_test.cc \
 	test/transport/rma_test.cc \
 	test/transport/served_test.cc \
-	test/transport/tools_test.cc \
 	test/transport/ucp_test.cc \
 	test/transport/user_mapping_test.cc
 transport_tests_LDADD = $(TEST_LIBS)
 transport_tests_LDFLAGS = $(UCX_LDFLAGS)
+
+tool_tests_SOURCES = \
+	test/tools/adopt_test.cc \
+	test/tools/bench_test.cc \
+	test/tools/doctor_test.cc \
+	test/tools/installed_test.cc \
+	test/tools/launcher_test.cc \
+	test/tools/perftest_test.cc \
+	test/tools/stat_test.cc
+tool_tests_LDADD = $(TEST_LIBS)
+tool_tests_LDFLAGS = $(UCX_LDFLAGS)
 
 fault_tests_SOURCES = \
 	test/faults/container_test.cc \

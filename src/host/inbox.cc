@@ -51,8 +51,7 @@ bool Inbox::arm(std::optional<Clock::duration> nap)
         alarm_.silence();
     }
     doorbell().sleep = ++sleeps_;
-    const auto has_message = [](const Ring& ring) { return ring.reader.has_message(); };
-    return doorbell().pressed == 0 && std::none_of(polled_.begin(), polled_.end(), has_message);
+    return !has_mail();
 }
 
 Outcome Inbox::admit(Server::Call& call)

@@ -35,7 +35,7 @@ public:
 
     [[nodiscard]] bool has_mail() const noexcept
     {
-        return doorbell().pressed.load(std::memory_order_relaxed) != 0 ||
+        return doorbell().pressed != 0 ||
                std::any_of(polled_.begin(), polled_.end(),
                            [](const Ring& ring) { return ring.reader.has_message(); });
     }

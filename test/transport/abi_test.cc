@@ -156,7 +156,7 @@ TEST_F(Abi, InvalidatingDeregistrationCompletesBeforeItReturns)
     });
 }
 
-#if ZIPC_SINCE(22)
+#if ZIPC_SINCE(16)
 
 TEST_F(Abi, NewerQueriesAreAnswered)
 {
@@ -168,11 +168,12 @@ TEST_F(Abi, NewerQueriesAreAnswered)
         EXPECT_EQ(domain.cap.cache_mem_types, domain.cap.reg_mem_types);
         EXPECT_EQ(domain.reg_alignment, 1);
         EXPECT_STREQ(domain.component_name.data(), "zipc");
-
+#if ZIPC_SINCE(22)
         std::array<std::uint64_t, 7> iface{3, 99, 99};  // The mask, a count and the flags.
         must(abi::uct_iface_query_v2(session.iface, iface.data()));
         EXPECT_EQ(iface[1], 1024);
         EXPECT_EQ(iface[2], abi::IfaceAttrV2::put_sgl_zcopy);
+#endif
     });
 }
 

@@ -3,6 +3,7 @@
 #include "copy/cores.h"
 #include "support/ending.h"
 #include "support/fixture.h"
+#include "support/party.h"
 #include "support/uct_session.h"
 #include "support/uct_v2.h"
 
@@ -113,6 +114,40 @@ TEST_F(Batching, RunsOfEveryLengthTakeFewSystemCallsUnlessTurnedOff)
             EXPECT_EQ(values.at("kernel_calls") < pieces / 4, batches) << values.at("kernel_calls");
         });
     }
+}
+
+TEST_F(Batching, LongRunOfSmallPiecesLeavesAPollingOwnerForTheKernel)
+{
+    constexpr std::size_t piece = 4 * KiB;
+    constexpr std::size_t size = 2000 * piece;
+    const auto owner = [](const Wire& wire) {
+        UctParty party;
+        party.pair_up(wire);
+        const UctWindow window(party.session, Backing::registered, size);
+        window.offer().send(wire);
+        party.spin_for(wire);
+        EXPECT_TRUE(holds(window.bytes(), 1));
+    };
+    run_pair(owner, [this](const Wire& wire) {
+        {
+            UctSession session;
+            uct_ep_h ep = session.pair_up(wire);
+            const UctRemote remote(session, ep, Offer::receive(wire));
+            Blob stale = pattern(size, 2);
+            Blob fresh = pattern(size, 1);
+            for (std::size_t at = 0; at < 2 * size; at += piece) {
+                const Bytes part = all_of(at < size ? stale : fresh).slice(at % size, piece);
+                session.retry([&] {
+                    return remote.start_put(part, static_cast<std::int64_t>(at % size),
+                                            Layout::zcopy, nullptr);
+                });
+            }
+            must(remote.flush());
+        }
+        wire.signal();
+        EXPECT_NE(counters().at("batches"), 0);
+        EXPECT_EQ(counters().at("put_bytes"), 2 * size);
+    });
 }
 
 TEST_F(Batching, OverwritesAndReadsKeepTheirOrder)

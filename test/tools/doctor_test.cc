@@ -1,0 +1,80 @@
+// 'zipc doctor', in good surroundings and bad.
+
+#include "support/restrictions.h"
+#include "support/shell_test.h"
+
+namespace zipc::test {
+namespace {
+
+class Doctor : public ShellTest {
+protected:
+    // Gives each finding of the JSON as a line: "CHECK VERDICT: TEXT => REMEDY".
+    [[nodiscard]] Output diagnosis(const std::string& before, const std::string& options = "") const
+    {
+        return shell(R"(PATH="$TOOLS_OF_UCX:$PATH"; ()" + before + R"( "$ZIPC" doctor --json )" +
+                     options + R"sh( >json); status=$?
+python3 - $status <<'END' && exit $status
+import json, sys
+report = json.load(open("json"))
+assert report["usable"] == (sys.argv[1] == "0")
+for finding in report["findings"]:
+    assert finding["remedy"] or finding["verdict"] in ("ok", "note"), finding
+    print("{check} {verdict}: {text} => {remedy}".format(**finding))
+END
+exit 99)sh");
+    }
+
+    static void expect(const Output& output, int exit_code,
+                       std::initializer_list<const char*> parts)
+    {
+        EXPECT_EQ(output.exit_code, exit_code) << output.text;
+        for (const char* part : parts) {
+            EXPECT_TRUE(output.has(part)) << part << " is not in:\n" << output.text;
+        }
+    }
+};
+
+TEST_F(Doctor, FindsUcxAndMovesBytesOnEveryPathWithNoGpu)
+{
+    expect(diagnosis("CUDA_VISIBLE_DEVICES="), 0,
+           {"ucx ok: UCX " ZIPC_UCX_RELEASE, "module ok", "mapped-path ok", "shared-memory ok",
+            "kernel-path ok", "served-path ok", "selection ok", "launcher note", "gpu note"});
+    expect(shell(R"(PATH="$TOOLS_OF_UCX:$PATH" "$ZIPC" run "$ZIPC" doctor)"), 0,
+           {"need no 'zipc run'", "\nzipc works here.\n"});
+}
+
+TEST_F(Doctor, FailsIfTheUsersSettingsKeepZipcOut)
+{
+    expect(diagnosis("UCX_TLS=sm,self"), 1,
+           {"selection failure: UCX does not choose zipc with UCX_TLS=sm,self => set UCX_TLS="});
+    expect(diagnosis("UCX_ZIPC_CACHE=maybe"), 1, {"module failure", "CACHE"});
+    expect(diagnosis("UCX_ZIPC_DIR='no \"such\" place\xff'"), 1,
+           {"module failure", "no \"such\" place"});
+}
+
+TEST_F(Doctor, NamesAnAllocatorOrALimitThatSlowsZipc)
+{
+    expect(diagnosis("ulimit -n 200; UCX_ALLOC_PRIO=heap"), 0,
+           {"mapped-path warning", "put md:zipc first", "limits warning: 'ulimit -n' is 200"});
+}
+
+TEST_F(Doctor, NamesAForbiddenKernelPath)
+{
+    run_alone([this] {
+        forbid_the_kernel_path();
+        expect(diagnosis(""), 0, {"kernel-path warning: not taken", "mapped-path ok"});
+    });
+}
+
+TEST_F(Doctor, NamesAUcxThatIsMissingOrHasNoModule)
+{
+    expect(diagnosis("", "--ucx /nowhere"), 1, {"ucx failure: there is no '/nowhere'"});
+    expect(diagnosis("", "--ucx sh"), 1, {"neither holds UCX nor links with it"});
+    expect(diagnosis("echo 'void ucp_get_version(int* a, int* b, int* c) { *a = 1; *b = 23; }' |"
+                     "cc -shared -fPIC -xc -o libucp.so.0 - &&",
+                     "--ucx ."),
+           1, {"module failure: there is no module for UCX 1.23", "--with-ucx"});
+}
+
+}  // namespace
+}  // namespace zipc::test
