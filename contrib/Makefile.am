@@ -98,7 +98,9 @@ endif
 EXTRA_DIST += contrib/gpu/bundle.sh contrib/gpu/run.sh
 EXTRA_DIST += contrib/clients.sh contrib/loopback.sh \
 	contrib/examples/mpi4py_ring.py contrib/examples/nixl_blocks.py
-EXTRA_DIST += contrib/common.sh contrib/demo.sh contrib/test.sh \
+EXTRA_DIST += contrib/conda contrib/debian
+EXTRA_DIST += contrib/common.sh contrib/deb.sh contrib/demo.sh contrib/layers.sh contrib/matrix.sh \
+	contrib/test.sh \
 	contrib/bench/benchmark.py contrib/bench/loads.py contrib/bench/mpi_loads.py \
 	contrib/bench/results.py \
 	contrib/bench/runners.py contrib/bench/scale.py

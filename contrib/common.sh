@@ -39,6 +39,43 @@ configure_build() {
     fi
 }
 
+# as_one_unit FOLDER: prints a source file that includes all of the folder's.
+as_one_unit() {
+    local file
+    for file in "$source_dir/$1"/*.cc; do
+        [[ $file == */preload.cc ]] || echo "#include \"$file\""
+    done
+}
+
+# unity_flags BUILD: prints MAKEFLAGS that compile whole folders as one unit each. That takes a
+# third of the time, most of which goes on the same templates.
+unity_flags() {
+    local entry target suffix folders folder unit objects
+    for entry in 'libzipc_core_la lo src/host src/cuda src/window src/uct' 'zipc o src/tools' \
+        'unit_tests o test/unit' 'transport_tests o test/transport' 'fault_tests o test/faults' \
+        'tool_tests o test/tools' 'client_tests o test/clients' 'cuda_tests_test o test/cuda' \
+        'zipc_soak o contrib/soak'; do
+        read -r target suffix folders <<<"$entry"
+        objects=$(MAKEFLAGS='' make -s -C "$1" --eval "show: ; @echo \$(${target}_OBJECTS)" show | tail -n 1)
+        for folder in $folders; do
+            [[ $objects == *$folder/* ]] || continue
+            unit=all_${folder//\//_}
+            { echo '#define ZIPC_BIN_TO_LIB "../lib"' && as_one_unit "$folder"; } >"$1/unit.new"
+            cmp -s "$1/unit.new" "$1/$unit.cc" || mv "$1/unit.new" "$1/$unit.cc"
+            # Make knows the headers only of the files that the Makefile names.
+            [[ -z $(find "$source_dir"/{src,test/support,"$folder"} -newer "$1/$unit.cc" -type f) ]] ||
+                touch "$1/$unit.cc"
+            objects=$(xargs -n 1 <<<"$objects" | grep -v "^$folder/" | xargs echo "$unit.$suffix")
+        done
+        printf '%s ' "${target}_OBJECTS=${objects// /\\ }"
+    done
+}
+
+# install_ucx PREFIX RELEASE: takes it from conda-forge, unless it is there already.
+install_ucx() {
+    [[ -d $1/include/uct ]] || micromamba create -qy -p "$1" -c conda-forge "ucx=$2" >/dev/null
+}
+
 # Sums the GoogleTest logs of the build directories. A program that left no verdict is a failure.
 print_test_summary() {
     local build program log passed=0 failed=0 skipped=0 failures

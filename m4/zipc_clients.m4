@@ -21,7 +21,8 @@ AS_CASE([$with_clients,$UCX_RELEASE],
         AS_IF([test -x /usr/bin/mpiexec.openmpi && test -e /usr/include/*/openmpi/mpi.h], [
             OPENMPI_CXX=/usr/bin/mpicxx.openmpi OPENMPI_EXEC=/usr/bin/mpiexec.openmpi
             zipc_clients=" openmpi"])],
-    [AS_IF([test -x "$zipc_clients_dir/openmpi/bin/mpiexec"], [
+    [*,1.22], [
+     AS_IF([test -x "$zipc_clients_dir/openmpi/bin/mpiexec"], [
         OPENMPI_CXX=$zipc_clients_dir/openmpi/bin/mpicxx
         OPENMPI_EXEC=$zipc_clients_dir/openmpi/bin/mpiexec
         MPI4PY_PYTHON=$zipc_clients_dir/openmpi/bin/python

@@ -111,6 +111,7 @@ check_DATA = stage.stamp $(EXTRA_PROGRAMS) $(FAKE_CUDA)
 LOG_COMPILER = "$$ZIPC" run
 AM_TESTS_ENVIRONMENT = export UCX_TLS=zipc,self UCX_NET_DEVICES=lo ZIPC='$(STAGED_ZIPC)' \
 	STAGE='$(abs_builddir)/stage' BUILD='$(abs_builddir)' SOURCE='$(abs_srcdir)' \
+	MODULE='$(abs_builddir)/stage$(moduledir)/libuct_zipc.so.0' \
 	TOOLS_OF_UCX='$(UCX_BINDIR)' BENCHMARK="$(BENCHMARK)" LD_PRELOAD="$$SANITIZER_RUNTIME";
 else
 check-local:

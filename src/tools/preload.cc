@@ -31,9 +31,10 @@ void load_module(zipc::uct::Release release)
     std::snprintf(path.data(), path.size(), "%.*sucx-1.%u/libuct_zipc.so.0",
                   slash == nullptr ? 0 : static_cast<int>(slash + 1 - self.dli_fname),
                   self.dli_fname, minor);
+    const bool was_loaded = release < zipc::uct::first_with_plugin_path &&
+                            ::dlopen(path.data(), RTLD_LAZY | RTLD_LOCAL) != nullptr;
     const bool exists = ::access(path.data(), F_OK) == 0;
-    if (exists && (release >= zipc::uct::first_with_plugin_path ||
-                   ::dlopen(path.data(), RTLD_LAZY | RTLD_LOCAL) != nullptr)) {
+    if (was_loaded || (exists && release >= zipc::uct::first_with_plugin_path)) {
         return;
     }
     if (static std::atomic<bool> has_complained{false}; !has_complained.exchange(true)) {

@@ -1,7 +1,6 @@
 #include "support/restrictions.h"
 
-#include "support/uct_session.h"
-
+#include <dlfcn.h>
 #include <grp.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -9,7 +8,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
+#include <cstddef>
+#include <cstdlib>
 #include <system_error>
 
 namespace zipc::test {
@@ -37,7 +39,10 @@ void become_an_ordinary_user()
     if (::geteuid() != 0) {
         return;
     }
-    find_component("zipc");  // Loads the module, from a tree that the user may be unable to read.
+    // The user may be unable to read the build tree. Asking UCX to load it would start CUDA's threads.
+    if (const char* module = std::getenv("MODULE")) {
+        ::dlopen(module, RTLD_LAZY);
+    }
     if (::setgroups(0, nullptr) != 0 || ::setgid(user) != 0 || ::setuid(user) != 0) {
         throw std::system_error(errno, std::generic_category(), "setuid");
     }
