@@ -73,7 +73,9 @@ unity_flags() {
 
 # install_ucx PREFIX RELEASE: takes it from conda-forge, unless it is there already.
 install_ucx() {
-    [[ -d $1/include/uct ]] || micromamba create -qy -p "$1" -c conda-forge "ucx=$2" >/dev/null
+    [[ ! -d $1/include/uct ]] || return 0
+    # Some bring a CUDA runtime along, which would win over the fake's.
+    micromamba create -qy -p "$1" -c conda-forge "ucx=$2" >/dev/null && rm -f "$1"/lib/libcudart.so*
 }
 
 # Sums the GoogleTest logs of the build directories. A program that left no verdict is a failure.

@@ -223,12 +223,14 @@ libzipc_preload_so_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fno-exceptions
 libzipc_preload_so_LINK = $(CXX) -shared -Wl,--as-needed $(LDFLAGS) -o $@
 libzipc_preload_so_LDADD = -ldl
 else
-# Where UCX_PLUGIN_PATH points, and where a UCX in the same prefix looks by itself.
+# Where UCX_PLUGIN_PATH points, and where a UCX in the same prefix looks by itself. A wheel's UCX
+# asks for the long name, and the module then says how to adopt it.
 install-data-hook:
 	$(MKDIR_P) '$(DESTDIR)$(libdir)/ucx'
-	ln -sf ../zipc/ucx-$(UCX_RELEASE)/libuct_zipc.so.0 '$(DESTDIR)$(libdir)/ucx'
+	ln -sf ../zipc/ucx-$(UCX_RELEASE)/libuct_zipc.so.0 \
+		../zipc/ucx-$(UCX_RELEASE)/libuct_zipc.so.0.0.0 '$(DESTDIR)$(libdir)/ucx'
 uninstall-hook:
-	rm -f '$(DESTDIR)$(libdir)/ucx/libuct_zipc.so.0'
+	rm -f '$(DESTDIR)$(libdir)/ucx/libuct_zipc.so.0' '$(DESTDIR)$(libdir)/ucx/libuct_zipc.so.0.0.0'
 endif
 
 dist_pkgdata_DATA = src/tools/ucx.conf

@@ -57,7 +57,9 @@ std::vector<std::string> Transcript::tagged(const std::string& tag) const
 
 std::string Transcript::complaint() const
 {
-    for (const std::string mark : {"zipc: ", " ERROR ", " WARN  "}) {
+    // Causes before consequences: the module's log lines, UCX's errors, and then our own last
+    // words.
+    for (const std::string mark : {" zipc: ", " ERROR ", "zipc: ", " WARN  "}) {
         for (const std::string& line : lines) {
             if (const std::size_t at = line.find(mark); at != std::string::npos) {
                 return line.substr(at + mark.size());

@@ -54,14 +54,10 @@ public:
             return true;
         }
         const bool opened = !result.counters.by_name.empty();
-        const std::string remedy =
-            opened              ? look_closer
-            : ucx_.is_renamed() ? "run 'zipc adopt' on " + ucx_.libucp.parent_path().string()
-            : !current_value("UCX_MODULES").empty() ? "add zipc to UCX_MODULES, or unset it"
-                                                    : look_closer;
+        const std::string complaint = result.transcript.complaint();
         diagnosis_.add_complaint("module", Verdict::failure,
-                                 opened ? "a trial failed: " : "UCX does not open it: ",
-                                 result.transcript.complaint(), remedy);
+                                 opened ? "a trial failed: " : "UCX does not open it: ", complaint,
+                                 opened ? look_closer : remedy_for_unopened(complaint));
         return false;
     }
 
@@ -103,6 +99,18 @@ public:
     }
 
 private:
+    [[nodiscard]] std::string remedy_for_unopened(const std::string& complaint) const
+    {
+        if (complaint.rfind("Invalid value", 0) == 0) {
+            return "correct or unset that variable, whose full name starts with UCX_";
+        }
+        if (ucx_.is_renamed()) {
+            return "run 'zipc adopt' on " + ucx_.libucp.parent_path().string();
+        }
+        return current_value("UCX_MODULES").empty() ? look_closer
+                                                    : "add zipc to UCX_MODULES, or unset it";
+    }
+
     [[nodiscard]] TrialResult try_out(Memory memory, const std::vector<Variable>& variables) const
     {
         return run_trial(

@@ -264,6 +264,12 @@ ExitCode dispatch(const Words& words)
         return command->read_and_perform(parser);
     } catch (const CLI::CallForHelp&) {
         return print(parser.help());
+    } catch (const CLI::ArgumentMismatch& error) {
+        // CLI11 says "--mpi: 1 required openmpi or mpich missing".
+        const std::string text = error.what();
+        const std::size_t name_end = text.find(": 1 required ");
+        throw Misuse(name_end == std::string::npos ? text
+                                                   : text.substr(0, name_end) + " needs a value");
     } catch (const CLI::ParseError& error) {
         throw Misuse(error.what());
     }

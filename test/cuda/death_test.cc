@@ -186,7 +186,8 @@ TEST_F(GpuFaults, OrdinaryUsersContainersThatShareOnlyADirectoryShareVirtualMemo
         set_variable("UCX_ZIPC_DIR", scratch());
         set_variable("FAKE_CUDA_STATE", scratch() / "driver");
         become_an_ordinary_user();
-        run_in_namespaces(all_namespaces, [&] {
+        // The fake keeps device memory in a System V segment.
+        run_in_namespaces(all_namespaces & ~CLONE_NEWIPC, [&] {
             forbid_the_kernel_path();
             const GpuPeer peer(wire);
             const Exposed exposed(peer, wire, size, 1, GpuMemory::virtual_by_file);

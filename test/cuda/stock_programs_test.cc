@@ -139,5 +139,19 @@ TEST_P(GpuPerftest, PassesAndZipcCudaCarriesTheBytes)
     EXPECT_GE(values.at("cuda_put_bytes") + values.at("cuda_get_bytes"), 50 * MiB);
 }
 
+using GpuDoctor = FakeGpuTest;
+
+TEST_F(GpuDoctor, ListsHandleKindsAndMovesBytes)
+{
+    const Output output =
+        run_shell(scratch(), R"(FAKE_CUDA_IMEX=0 "$ZIPC" doctor --ucx "$TOOLS_OF_UCX/ucx_info")");
+    EXPECT_EQ(output.exit_code, 0);
+    for (const char* part :
+         {"GPU 1", "shares cudaMalloc, virtual memory by descriptor",
+          "unusable: virtual memory by fabric handle", "ok       gpu-transfer"}) {
+        EXPECT_TRUE(output.has(part)) << output.text;
+    }
+}
+
 }  // namespace
 }  // namespace zipc::test

@@ -4,7 +4,8 @@ FAKE_CUDA_SHARED = \
 	test/fake_cuda/libcuda.so.1 \
 	test/fake_cuda/libcudart.so.13 \
 	test/fake_cuda/libnvidia-ml.so.1
-FAKE_CUDA = $(FAKE_CUDA_SHARED) test/fake_cuda/run
+OLDER_RUNTIMES = test/fake_cuda/libcudart.so.11.0 test/fake_cuda/libcudart.so.12
+FAKE_CUDA = $(FAKE_CUDA_SHARED) $(OLDER_RUNTIMES) test/fake_cuda/run
 EXTRA_PROGRAMS += $(FAKE_CUDA_SHARED)
 CLEANFILES += $(FAKE_CUDA)
 EXTRA_DIST += test/fake_cuda/run.sh
@@ -24,6 +25,7 @@ test_fake_cuda_libcuda_so_1_SOURCES = \
 	test/fake_cuda/machine.cc \
 	test/fake_cuda/machine.h \
 	test/fake_cuda/memory.cc \
+	test/fake_cuda/old_names.cc \
 	test/fake_cuda/sharing.cc \
 	test/fake_cuda/streams.cc
 test_fake_cuda_libcuda_so_1_CXXFLAGS = $(FAKE_CUDA_COMPILE_FLAGS)
@@ -34,6 +36,10 @@ test_fake_cuda_libcudart_so_13_SOURCES = test/fake_cuda/runtime.cc
 test_fake_cuda_libcudart_so_13_CXXFLAGS = $(FAKE_CUDA_COMPILE_FLAGS)
 test_fake_cuda_libcudart_so_13_LINK = $(FAKE_CUDA_LINKER) -Wl,--default-symver -o $@
 test_fake_cuda_libcudart_so_13_LDADD = test/fake_cuda/libcuda.so.1
+
+$(OLDER_RUNTIMES): test/fake_cuda/libcudart.so.13
+	$(AM_V_GEN)$(test_fake_cuda_libcudart_so_13_LINK) $(test_fake_cuda_libcudart_so_13_OBJECTS) \
+		$(test_fake_cuda_libcudart_so_13_LDADD)
 
 test_fake_cuda_libnvidia_ml_so_1_SOURCES = test/fake_cuda/nvml.cc
 test_fake_cuda_libnvidia_ml_so_1_CXXFLAGS = $(FAKE_CUDA_COMPILE_FLAGS)

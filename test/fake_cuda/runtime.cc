@@ -80,6 +80,27 @@ CUresult cudaMemset(CUdeviceptr to, int value, std::size_t size)
     return in_context([&] { return cuMemcpyHtoD(to, bytes.data(), size); });
 }
 
+// Before 1.17, UCX's cuda_copy calls these rather than the driver.
+#define FORWARDED(name, parameters, call)        \
+    CUresult name parameters                     \
+    {                                            \
+        return in_context([&] { return call; }); \
+    }
+FORWARDED(cudaEventCreateWithFlags, (CUevent * event, unsigned flags), cuEventCreate(event, flags))
+FORWARDED(cudaEventDestroy, (CUevent event), cuEventDestroy(event))
+FORWARDED(cudaEventQuery, (CUevent event), cuEventQuery(event))
+FORWARDED(cudaEventRecord, (CUevent event, CUstream stream), cuEventRecord(event, stream))
+FORWARDED(cudaHostRegister, (void* start, std::size_t size, unsigned flags),
+          cuMemHostRegister(start, size, flags))
+FORWARDED(cudaHostUnregister, (void* start), cuMemHostUnregister(start))
+FORWARDED(cudaMemcpyAsync,
+          (CUdeviceptr to, CUdeviceptr from, std::size_t size, int, CUstream stream),
+          cuMemcpyAsync(to, from, size, stream))
+FORWARDED(cudaStreamCreateWithFlags, (CUstream * stream, unsigned flags),
+          cuStreamCreate(stream, flags))
+FORWARDED(cudaStreamDestroy, (CUstream stream), cuStreamDestroy(stream))
+FORWARDED(cudaStreamSynchronize, (CUstream stream), cuStreamSynchronize(stream))
+
 const char* cudaGetErrorString(CUresult error)
 {
     const char* text = nullptr;

@@ -26,11 +26,12 @@ import json, xml.dom.minidom
 rows = json.load(open("json"))["results"]
 assert all(row["latency_seconds"] > 0 and row["bytes_per_second"] > 0 for row in rows)
 print(sorted({row["transports"] for row in rows}), sorted({row["bytes"] for row in rows}), len(rows))
-print(len(xml.dom.minidom.parse("a <plot>.svg").getElementsByTagName("polyline")), "lines")
+lines = xml.dom.minidom.parse("a <plot>.svg").getElementsByTagName("polyline")
+print(sum(len(line.getAttribute("points").split()) == 5 for line in lines), "curves")
 END)sh");
     for (const char* part :
          {"Round 1 of 1: zipc,self sm,self posix,self\n",
-          "['posix,self', 'sm,self', 'zipc,self'] [8, 32, 128, 512, 1024] 30\n12 lines\n"}) {
+          "['posix,self', 'sm,self', 'zipc,self'] [8, 32, 128, 512, 1024] 30\n12 curves\n"}) {
         EXPECT_TRUE(output.has(part)) << output.text;
     }
 }

@@ -47,7 +47,8 @@ TEST_F(Doctor, FailsIfTheUsersSettingsKeepZipcOut)
 {
     expect(diagnosis("UCX_TLS=sm,self"), 1,
            {"selection failure: UCX does not choose zipc with UCX_TLS=sm,self => set UCX_TLS="});
-    expect(diagnosis("UCX_ZIPC_CACHE=maybe"), 1, {"module failure", "CACHE"});
+    expect(diagnosis("UCX_ZIPC_CACHE=maybe"), 1,
+           {"module failure", "CACHE: 'maybe'", "correct or unset"});
     expect(diagnosis("UCX_ZIPC_DIR='no \"such\" place\xff'"), 1,
            {"module failure", "no \"such\" place"});
 }

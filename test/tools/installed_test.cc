@@ -24,8 +24,8 @@ TEST_F(Installed, ModuleExportsNothingAndUninstallRemovesEveryFile)
     const Output output = shell(R"sh(
         unset LD_PRELOAD MAKEFLAGS
         make -s -C "$BUILD" install DESTDIR="$PWD/root" >log 2>&1 &&
-        nm -D --defined-only "$(find root -name libuct_zipc.so.0.0.0)" &&
-        adopted=$(dirname "$(find root -name libuct_zipc.so.0.0.0)")/../adopted/libuct-0a1b &&
+        nm -D --defined-only "$(find root -type f -name libuct_zipc.so.0.0.0)" &&
+        adopted=$(dirname "$(find root -type f -name libuct_zipc.so.0.0.0)")/../adopted/libuct-0a1b &&
         mkdir -p "$adopted" && touch "$adopted/libuct_zipc.so.0.0.0" &&
         make -s -C "$BUILD" uninstall DESTDIR="$PWD/root" >log 2>&1 &&
         find root ! -type d)sh");
@@ -39,7 +39,7 @@ TEST_F(Installed, ModuleInAnotherReleaseSaysSoInOneLineAndStaysOut)
         GTEST_SKIP() << "set OTHER_UCX to the prefix of another UCX release";
     }
     const Output output = shell(R"sh(
-        LD_PRELOAD="$LD_PRELOAD:$(find "$STAGE" -name libuct_zipc.so.0.0.0)" \
+        LD_PRELOAD="$LD_PRELOAD:$MODULE" \
         LD_LIBRARY_PATH="$OTHER_UCX/lib:$(echo "$OTHER_UCX"/lib/*-linux-gnu)" \
             "$OTHER_UCX/bin/ucx_info" -d >devices 2>&1 &&
         grep -c 'Transport: posix' devices && grep -c zipc devices && grep zipc devices)sh");
@@ -60,7 +60,7 @@ TEST_F(Installed, SettingsPageListsEveryCounter)
 TEST_F(Installed, ModuleNeedsOnlyUcxAndTheRuntimes)
 {
     const Output output = shell(R"sh(
-        objdump -p "$(find "$STAGE" -name libuct_zipc.so.0.0.0)" | awk '/NEEDED/ { print $2 }' |
+        objdump -p "$MODULE" | awk '/NEEDED/ { print $2 }' |
             grep -vE '^(lib(ucs|ucm|stdc..|gcc_s|c|m|dl|pthread|asan|ubsan|tsan)\.so|ld-linux)')sh");
     EXPECT_EQ(output.text, "libuct.so.0\n");
 }

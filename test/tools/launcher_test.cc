@@ -85,11 +85,11 @@ TEST_F(Launcher, MpiOptionKeepsTheUsersSettingsUnderAnyOfTheirNames)
 TEST_F(Launcher, MpiOptionNamesABadValueAndRunsNothing)
 {
     for (const auto& [words, cause] :
-         {std::pair{"run --mpi intel touch ran", "not 'intel'"},
-          std::pair{"run --mpi= touch ran", "--mpi"}, std::pair{"env --mpi", "missing"}}) {
+         {std::pair{"run --mpi intel touch ran", "takes openmpi or mpich, not 'intel'"},
+          std::pair{"run --mpi= touch ran", "--mpi"}, std::pair{"env --mpi", "needs a value"}}) {
         const Output output = shell(std::string(R"("$ZIPC" )") + words);
         EXPECT_EQ(output.exit_code, 2) << words;
-        EXPECT_TRUE(output.has(cause) && output.has("openmpi or mpich")) << output.text;
+        EXPECT_TRUE(output.has(cause)) << output.text;
     }
     EXPECT_FALSE(std::filesystem::exists(scratch() / "ran"));
 }
