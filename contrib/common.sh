@@ -47,28 +47,32 @@ as_one_unit() {
     done
 }
 
-# unity_flags BUILD: prints MAKEFLAGS that compile whole folders as one unit each. That takes a
-# third of the time, most of which goes on the same templates.
-unity_flags() {
+# compile_by_folder BUILD: from now on, that build compiles whole folders as one unit each, and the
+# tests and the command with no optimisation. That takes a quarter of the time.
+compile_by_folder() {
     local entry target suffix folders folder unit objects
-    for entry in 'libzipc_core_la lo src/host src/cuda src/window src/uct' 'zipc o src/tools' \
-        'unit_tests o test/unit' 'transport_tests o test/transport' 'fault_tests o test/faults' \
-        'tool_tests o test/tools' 'client_tests o test/clients' 'cuda_tests_test o test/cuda' \
-        'zipc_soak o contrib/soak'; do
-        read -r target suffix folders <<<"$entry"
-        objects=$(MAKEFLAGS='' make -s -C "$1" --eval "show: ; @echo \$(${target}_OBJECTS)" show | tail -n 1)
-        for folder in $folders; do
-            [[ $objects == *$folder/* ]] || continue
-            unit=all_${folder//\//_}
-            { echo '#define ZIPC_BIN_TO_LIB "../lib"' && as_one_unit "$folder"; } >"$1/unit.new"
-            cmp -s "$1/unit.new" "$1/$unit.cc" || mv "$1/unit.new" "$1/$unit.cc"
-            # Make knows the headers only of the files that the Makefile names.
-            [[ -z $(find "$source_dir"/{src,test/support,"$folder"} -newer "$1/$unit.cc" -type f) ]] ||
-                touch "$1/$unit.cc"
-            objects=$(xargs -n 1 <<<"$objects" | grep -v "^$folder/" | xargs echo "$unit.$suffix")
+    {
+        for entry in 'libzipc_core_la lo src/host src/cuda src/window src/uct' 'zipc o src/tools' \
+            'unit_tests o test/unit' 'transport_tests o test/transport' 'fault_tests o test/faults' \
+            'tool_tests o test/tools' 'client_tests o test/clients' 'cuda_tests_test o test/cuda' \
+            'zipc_soak o contrib/soak'; do
+            read -r target suffix folders <<<"$entry"
+            objects=$(make -s -C "$1" -f Makefile --eval "show: ; @echo \$(${target}_OBJECTS)" show | tail -n 1)
+            for folder in $folders; do
+                [[ $objects == *$folder/* ]] || continue
+                unit=all_${folder//\//_}
+                as_one_unit "$folder" | cmp -s - "$1/$unit.cc" || as_one_unit "$folder" >"$1/$unit.cc"
+                objects=$(xargs -n 1 <<<"$objects" | sed "\,^$folder/,d" | xargs echo "$unit.$suffix")
+            done
+            echo "override ${target}_OBJECTS = $objects"
         done
-        printf '%s ' "${target}_OBJECTS=${objects// /\\ }"
-    done
+        cat <<'END'
+include Makefile
+-include $(wildcard .deps/all_*.Po .deps/all_*.Plo)
+all_test_%.o: CXXFLAGS += -O0
+all_src_tools.o: CXXFLAGS += -O0 $(zipc_CPPFLAGS)
+END
+    } >"$1/GNUmakefile"
 }
 
 # install_ucx PREFIX RELEASE: takes it from conda-forge, unless it is there already.

@@ -20,7 +20,8 @@ test_release() {
     rm -f "$build"/*-tests.log
     install_ucx "$matrix/ucx-$1" "$1" &&
         configure_build "$build" "${own_options[@]}" &&
-        BUILD_DIR=$build MAKEFLAGS=$(unity_flags "$build") "$source_dir/contrib/test.sh" "${own_options[@]}"
+        compile_by_folder "$build" &&
+        BUILD_DIR=$build "$source_dir/contrib/test.sh" "${own_options[@]}"
 }
 
 (($# > 0)) || set -- 1.{13..22}

@@ -71,6 +71,7 @@ private:
         const auto& limits = session_.attributes.cap;
         const auto offset = static_cast<std::int64_t>(operation.offset);
         uct_completion_t* done = &operation.completion;
+        const uct_iface_ops_t& ops = session_.iface->ops;
         switch (operation.kind) {
         case Operation::Kind::put:
             return remote(operation).start_put(operation.local, offset,
@@ -80,10 +81,10 @@ private:
                                                transfer_layout(operation, limits.get), done);
         case Operation::Kind::atomic:
             return operation.width == sizeof(std::uint32_t)
-                       ? apply<std::uint32_t>(operation, uct_ep_atomic32_post,
-                                              uct_ep_atomic32_fetch, uct_ep_atomic_cswap32)
-                       : apply<std::uint64_t>(operation, uct_ep_atomic64_post,
-                                              uct_ep_atomic64_fetch, uct_ep_atomic_cswap64);
+                       ? apply<std::uint32_t>(operation, ops.ep_atomic32_post,
+                                              ops.ep_atomic32_fetch, ops.ep_atomic_cswap32)
+                       : apply<std::uint64_t>(operation, ops.ep_atomic64_post,
+                                              ops.ep_atomic64_fetch, ops.ep_atomic_cswap64);
         case Operation::Kind::message:
             return test::send_message(ep_, operation.local, message_layout(operation));
         case Operation::Kind::fence:
