@@ -137,6 +137,7 @@ unsigned Iface::hear_last_words()
     for (unsigned polls = 0; polls < polls_to_empty_a_ring; ++polls) {
         messages += receive();
     }
+    inbox_->drop_spent_rings();
     return messages;
 }
 

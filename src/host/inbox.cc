@@ -54,6 +54,11 @@ bool Inbox::arm(std::optional<Clock::duration> nap)
     return !has_mail();
 }
 
+void Inbox::drop_spent_rings() noexcept
+{
+    polled_.remove_if([](const Ring& ring) { return ring.is_spent(); });
+}
+
 Outcome Inbox::admit(Server::Call& call)
 {
     auto memory = SharedMemory::make("zipc-ring", sizeof(RingLayout));

@@ -48,6 +48,9 @@ public:
     // Has the next poll look at every ring, as a sender may have died before it could ring.
     void look_everywhere() noexcept { doorbell().pressed = ~std::uint64_t{0}; }
 
+    // Frees the rings of senders that have gone, which a worker that then sleeps would keep.
+    void drop_spent_rings() noexcept;
+
     // Makes a ring for a new sender. This alone is called on the service thread.
     Outcome admit(Server::Call& call);
 

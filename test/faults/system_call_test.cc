@@ -4,6 +4,7 @@
 #include "faults/interposer.h"
 #include "faults/peer.h"
 #include "support/logs.h"
+#include "uct/abi.h"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -50,10 +51,11 @@ const std::vector<long> visible_calls{SYS_accept4,          SYS_connect,        
                                       SYS_process_vm_readv, SYS_process_vm_writev, SYS_sendmsg,
                                       SYS_timerfd_settime};
 
-// A sanitizer's own mappings must not fail.
+// A sanitizer's own mappings must not fail, nor those of the callback queue before UCX 1.15.
 bool may_fail(const seccomp_data& call)
 {
-    return !has_sanitizer || call.nr != SYS_mmap || (call.args[3] & MAP_ANONYMOUS) == 0;
+    return (!has_sanitizer && ZIPC_SINCE(15)) || call.nr != SYS_mmap ||
+           (call.args[3] & MAP_ANONYMOUS) == 0;
 }
 
 class EachCall : public ByApi {
