@@ -3,6 +3,7 @@
 #include "cuda/allocation.h"
 #include "cuda/loans.h"
 #include "cuda/reaper.h"
+#include "uct/abi.h"
 #include "window/node.h"
 
 #include <ucm/api/ucm.h>
@@ -31,6 +32,10 @@ public:
 
     // Goes up whenever this process frees or unmaps GPU memory.
     [[nodiscard]] std::uint64_t frees() const noexcept { return frees_; }
+    [[nodiscard]] bool counts_every_free() const noexcept
+    {
+        return hooked_ && abi::hooks_see_gpu_unmaps;
+    }
 
     Result<std::shared_ptr<const Listed>> allocation_under(Range window);
 

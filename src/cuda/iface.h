@@ -18,6 +18,7 @@ public:
     static constexpr const char* device_name = "cuda";
     static constexpr const char* title = "zipc_cuda transport";
     static constexpr bool runs_errands = false;
+    static constexpr bool reaches_itself = abi::has_flag_against_staging;
     static constexpr std::size_t max_scattered_pieces = Batch::max_copies;
 
     static Result<std::unique_ptr<Iface>> open(Domain& domain);

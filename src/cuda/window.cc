@@ -99,7 +99,7 @@ void Window::stretch_over(Range buffer)
 {
     Range& known = residence_->range;
     if (const std::uint64_t frees = exports_.frees();
-        std::exchange(frees_at_stretch_, frees) != frees) {
+        std::exchange(frees_at_stretch_, frees) != frees || !exports_.counts_every_free()) {
         known = range_;
     }
     while (known.overlaps(buffer) && known.end() < buffer.end()) {

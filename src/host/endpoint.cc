@@ -331,7 +331,10 @@ unsigned Endpoint::resume()
     if (!backlog_.empty() && !outbox_.writer().has_room_for_long()) {
         check_peer();
     }
-    if (failure_due_ && transfers_.ledger().empty()) {
+    // Before 1.16, UCP never ends an atomic that it purges. So the queue gets to fail by itself
+    // first.
+    const bool is_ending = failure_due_ && transfers_.ledger().empty();
+    if (is_ending && (backlog_.empty() || has_tried_queue_)) {
         failure_due_ = false;
         failed_ = true;
         const bool is_uneventful =
@@ -343,6 +346,7 @@ unsigned Endpoint::resume()
     if (!turns) {
         return *completions + 1;
     }
+    has_tried_queue_ = has_tried_queue_ || (is_ending && *turns < decltype(backlog_)::max_turns);
     if (backlog_.empty() && !failure_due_ && is_idle()) {
         backlog_.rest();
     }
@@ -366,7 +370,7 @@ ucs_status_t Endpoint::refuse_message(uct::AmId id, std::size_t length, std::siz
 {
     mover().counters().add(Counter::refused_operations);
     return report(failure(UCS_ERR_INVALID_PARAM,
-                          "a message with id %llu and %zu bytes is out of range; "
+                          "active message id %llu or length %zu is out of range; "
                           "keep ids below %lu and this kind of message within %zu bytes",
                           raw(id), length, UCT_AM_ID_MAX, limit));
 }

@@ -224,7 +224,8 @@ private:
     std::optional<std::uint32_t> awaited_messages_;  // Likewise: how many must have been handled.
     bool queue_awaits_ring_ = false;
     bool failure_due_ = false;
-    bool failed_ = false;  // The error handler has run.
+    bool has_tried_queue_ = false;  // Since the failure became due.
+    bool failed_ = false;           // The error handler has run.
     bool loss_reported_ = false;
     unsigned resumptions_ = 0;
     Outbox outbox_;

@@ -13,9 +13,14 @@ const std::string unusable_mark = "; unusable: ";
 
 void try_transfer(const FoundUcx& ucx, Diagnosis& diagnosis)
 {
+    if (ucx.release < Release{16}) {
+        diagnosis.add("gpu-transfer", Verdict::note,
+                      "not tried: before 1.16, UCP sends GPU memory only in messages",
+                      "for puts and gets in GPU memory, use UCX 1.16 or later");
+        return;
+    }
     std::vector<Variable> variables = loading_environment(Installation());
     variables.push_back({"UCX_TLS", "zipc,zipc_cuda,cuda_copy,self"});
-    variables.push_back({"UCX_PROTO_ENABLE", "y"});  // Before 1.16, only messages would use it.
     const TrialResult result =
         run_trial({ucx.libucp, Memory::gpu, {Operation::get, Operation::put}, {MiB}}, variables);
     if (result.passed() && result.counters["cuda_get_bytes"] != 0) {

@@ -81,9 +81,14 @@ constexpr std::uint64_t invalidation_flags = UCT_MD_FLAG_INVALIDATE | UCS_BIT(11
 constexpr std::uint64_t invalidation_flags = UCT_MD_FLAG_INVALIDATE;
 #endif
 
-// Keeps a GPU domain out of the endpoints with which UCP copies to and from host memory. Earlier
-// releases give this flag another meaning, and pass over a transport with no short put anyway.
-constexpr std::uint64_t not_for_staging_flags = ZIPC_SINCE(21) ? UCT_MD_FLAG_RKEY_PTR : 0;
+// UCP copies between host and GPU memory through an endpoint from a worker to itself, which must be
+// left to cuda_copy. From 1.21 a flag keeps a domain out of it; before, only being unreachable
+// does.
+constexpr bool has_flag_against_staging = ZIPC_SINCE(21);
+constexpr std::uint64_t not_for_staging_flags = has_flag_against_staging ? UCT_MD_FLAG_RKEY_PTR : 0;
+
+// Whether UCX's memory hooks report the unmapping of a GPU's virtual memory.
+constexpr bool hooks_see_gpu_unmaps = ZIPC_SINCE(18);
 
 struct DeregParams {
     enum Field : std::uint64_t { has_memh = 1U << 0U, has_flags = 1U << 1U, has_comp = 1U << 2U };

@@ -12,6 +12,8 @@ namespace zipc::uct {
 template <typename Endpoint>
 class Backlog {
 public:
+    static constexpr unsigned max_turns = 256;
+
     Backlog(WaitingList<Endpoint>& list, Endpoint& endpoint) : list_(list), ticket_(list, endpoint)
     {
     }
@@ -47,7 +49,6 @@ public:
     template <typename IsReady>
     std::optional<unsigned> run(const IsReady& is_ready)
     {
-        constexpr unsigned max_turns = 256;
         const WaitingList<Endpoint>& list = list_;
         unsigned turns = 0;
         for (; turns < max_turns && !empty() && is_ready(); ++turns) {

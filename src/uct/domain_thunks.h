@@ -158,12 +158,16 @@ private:
     static ucs_status_t mem_dereg(abi::Md* md, const abi::DeregParams* params) noexcept
     {
         using Params = abi::DeregParams;
-        if ((params->field_mask & Params::has_memh) == 0) {
+        const auto has = [params](Params::Field field) {
+            return (params->field_mask & field) != 0;
+        };
+        const bool invalidates =
+            has(Params::has_flags) && (params->flags & Params::invalidate) != 0;
+        if (!has(Params::has_memh) || (invalidates && !has(Params::has_comp))) {
             return UCS_ERR_INVALID_PARAM;
         }
         mem_free(md, params->memh);
-        constexpr std::uint64_t both = Params::has_flags | Params::has_comp;
-        if ((params->field_mask & both) == both && (params->flags & Params::invalidate) != 0) {
+        if (invalidates) {
             complete(*params->comp, UCS_OK);
         }
         return UCS_OK;

@@ -193,7 +193,10 @@ private:
             const IfaceAddress* peer = iface_in(params);
             Outcome outcome = check_addresses(device_in(params), peer);
             if (outcome && peer != nullptr) {
-                outcome = self(handle).reach(*peer);
+                const IfaceAddress& own = self(handle).address();
+                outcome = Iface::reaches_itself || std::memcmp(peer, &own, sizeof(own)) != 0
+                              ? self(handle).reach(*peer)
+                              : failure(UCS_ERR_UNREACHABLE, "it is the same worker");
             }
             reachable = static_cast<bool>(outcome);
             if (!reachable) {

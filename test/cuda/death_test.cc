@@ -93,6 +93,9 @@ TEST_F(GpuFaults, OwnerKilledWithCopiesQueuedEndsEachOnceAndOnlyWhenItHasDrained
 
 TEST_F(GpuFaults, UcpTransfersEndAndTheHandlerRunsOnceWhenTheOwnerIsKilledAtAnyTime)
 {
+    if (!ucp_has_gpu_rma) {
+        GTEST_SKIP() << no_gpu_rma;
+    }
     set_variable("UCX_TLS", "zipc,zipc_cuda,cuda_copy,self");
     for (unsigned round = 0; round < 6; ++round) {
         const auto owner = [&](const Wire& wire) {

@@ -3,6 +3,7 @@
 #include "fake_cuda/control.h"
 #include "support/fixture.h"
 #include "support/gpu.h"
+#include "uct/abi.h"
 
 #include <dlfcn.h>
 
@@ -11,6 +12,10 @@
     reinterpret_cast<decltype(&fake_cuda_##name)>(::dlsym(RTLD_DEFAULT, "fake_cuda_" #name))
 
 namespace zipc::test {
+
+// Earlier UCPs touch such memory with the CPU, whatever the transport. Their messages do work.
+inline constexpr bool ucp_has_gpu_rma = ZIPC_SINCE(16);
+inline constexpr const char* no_gpu_rma = "before 1.16, UCP has no puts or gets in GPU memory";
 
 // A process with a GPU and a zipc_cuda interface, connected to the process at the other end.
 struct GpuPeer {

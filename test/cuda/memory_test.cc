@@ -107,10 +107,13 @@ TEST_P(Shareable, BufferInsideABlockMovesExactlyItsBytes)
     check(GetParam(), "zipc_cuda");
 }
 
+// The manual compares with this release's.
+#if ZIPC_SINCE(22)
 TEST_F(GpuBytes, StockCudaIpcPassesTheSameChecks)
 {
     check(GpuMemory::legacy, "cuda_ipc");
 }
+#endif
 
 TEST_P(Shareable, ReusedAddressShowsNewBytesAndTheOldKeyFails)
 {

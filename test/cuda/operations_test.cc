@@ -365,11 +365,13 @@ TEST_F(DriverCalls, BatchTakesUnderATenthForEachPiece)
     count("zipc_cuda", 1024, [](Cost cost) { EXPECT_LE(cost.per_piece, 0.1); });
 }
 
+#if ZIPC_SINCE(22)
 TEST_F(DriverCalls, StockCudaIpcTakesEightOrMoreEitherWay)
 {
     count("cuda_ipc", 1, [](Cost cost) { EXPECT_GE(cost.per_piece, 8); });
     count("cuda_ipc", 1024, [](Cost cost) { EXPECT_GE(cost.per_piece, 8); });
 }
+#endif
 
 }  // namespace
 }  // namespace zipc::test

@@ -36,6 +36,9 @@ INSTANTIATE_TEST_SUITE_P(, GpuUcp,
 
 TEST_P(GpuUcp, PutGetAndRendezvousGoThroughZipcCuda)
 {
+    if (!ucp_has_gpu_rma) {
+        GTEST_SKIP() << no_gpu_rma;
+    }
     for (const GpuMemory kind : {GpuMemory::legacy, GpuMemory::virtual_by_file}) {
         const auto owner = [&](const Wire& wire) {
             const Peer peer(wire);
@@ -95,6 +98,31 @@ TEST_P(GpuUcp, FreedAndReallocatedBuffersSendTheirOwnBytes)
     });
 }
 
+TEST_P(GpuUcp, MessagesPassBetweenHostAndGpuMemory)
+{
+    const auto on_host = [](const Wire& wire) {
+        const Peer peer(wire);
+        for (const std::size_t length : {std::size_t{100}, size}) {
+            Blob local = pattern(length, 1);
+            peer.session.send(peer.ep, all_of(local));
+            peer.session.receive(all_of(local));
+            EXPECT_TRUE(holds(all_of(local), 2));
+        }
+        peer.session.meet(wire);
+    };
+    run_pair(on_host, [](const Wire& wire) {
+        const Peer peer(wire);
+        for (const std::size_t length : {std::size_t{100}, size}) {
+            const GpuBuffer local(length);
+            peer.session.receive(local.bytes());
+            EXPECT_TRUE(gpu_holds(local.bytes(), 1));
+            gpu_fill(local.bytes(), 2);
+            peer.session.send(peer.ep, local.bytes());
+        }
+        peer.session.meet(wire);
+    });
+}
+
 TEST_P(GpuUcp, UnshareableMemoryFallsBackWithOneWarning)
 {
     for (const GpuMemory kind :
@@ -108,13 +136,15 @@ TEST_P(GpuUcp, UnshareableMemoryFallsBackWithOneWarning)
             peer.session.send(peer.ep, buffer.bytes());
             peer.session.send(peer.ep, buffer.bytes());
             peer.session.meet(wire);
-            EXPECT_TRUE(logged_once("slower transports will carry"));
+            // Older UCPs never offer managed memory to the transport.
+            EXPECT_TRUE(logged_once("slower transports will carry") ||
+                        (kind == GpuMemory::managed && !ZIPC_SINCE(16)));
         };
         run_pair(owner, [&](const Wire& wire) {
             SCOPED_TRACE(raw(kind));
             const Peer peer(wire);
             const UcpRemote remote(peer.session, peer.ep, Offer::receive(wire));
-            for (int round = 0; round < 3; ++round) {
+            for (int round = ucp_has_gpu_rma ? 0 : 1; round < 3; ++round) {
                 const GpuBuffer local(size);
                 gpu_fill(local.bytes(), 0);
                 round == 0 ? must(remote.get(local.bytes())) : peer.session.receive(local.bytes());
@@ -132,6 +162,9 @@ INSTANTIATE_TEST_SUITE_P(, GpuPerftest,
 
 TEST_P(GpuPerftest, PassesAndZipcCudaCarriesTheBytes)
 {
+    if (!ucp_has_gpu_rma && GetParam().rfind("ucp_", 0) == 0) {
+        GTEST_SKIP() << no_gpu_rma;
+    }
     const bool is_uct = GetParam() == "put_bw" || GetParam() == "get";
     const CounterValues values = run_perftest(scratch(), transports,
                                               "-m cuda -s 1048576 -n 50 -w 1 -t " + GetParam() +
@@ -143,12 +176,10 @@ using GpuDoctor = FakeGpuTest;
 
 TEST_F(GpuDoctor, ListsHandleKindsAndMovesBytes)
 {
-    const Output output =
-        run_shell(scratch(), R"(FAKE_CUDA_IMEX=0 "$ZIPC" doctor --ucx "$TOOLS_OF_UCX/ucx_info")");
+    const Output output = run_shell(scratch(), R"("$ZIPC" doctor --ucx "$TOOLS_OF_UCX/ucx_info")");
     EXPECT_EQ(output.exit_code, 0);
-    for (const char* part :
-         {"GPU 1", "shares cudaMalloc, virtual memory by descriptor",
-          "unusable: virtual memory by fabric handle", "ok       gpu-transfer"}) {
+    for (const char* part : {"GPU 1", "shares cudaMalloc, virtual memory by descriptor",
+                             ucp_has_gpu_rma ? "ok       gpu-transfer" : "note     gpu-transfer"}) {
         EXPECT_TRUE(output.has(part)) << output.text;
     }
 }

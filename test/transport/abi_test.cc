@@ -150,6 +150,8 @@ TEST_F(Abi, InvalidatingDeregistrationCompletesBeforeItReturns)
         must(uct_md_mem_reg(session.md, memory.data(), memory.size(), UCT_MD_MEM_ACCESS_ALL,
                             &handle));
         uct_completion_t done{nullptr, 2, UCS_OK};
+        const abi::DeregParams without_completion{3, abi::DeregParams::invalidate, handle, nullptr};
+        EXPECT_EQ(abi::uct_md_mem_dereg_v2(session.md, &without_completion), UCS_ERR_INVALID_PARAM);
         const abi::DeregParams params{7, abi::DeregParams::invalidate, handle, &done};
         EXPECT_EQ(abi::uct_md_mem_dereg_v2(session.md, &params), UCS_OK);
         EXPECT_EQ(done.count, 1);
