@@ -47,11 +47,16 @@ public:
                                                                 : loop_for(pieces.length());
     }
 
+    [[nodiscard]] bool may_split(std::size_t length) const noexcept
+    {
+        return length >= split_threshold_;
+    }
+
     // Calls copy_part for parts that cover `length` bytes once, perhaps on several threads.
     template <typename CopyPart>
     void in_parts(std::size_t length, const CopyPart& copy_part)
     {
-        if (length < split_threshold_ || !helpers_.share(length, std::cref(copy_part))) {
+        if (!may_split(length) || !helpers_.share(length, std::cref(copy_part))) {
             copy_part(Part{0, length});
         }
     }
@@ -61,7 +66,7 @@ public:
 
     [[nodiscard]] Helpers::Crew enlist(std::size_t length)
     {
-        return length < split_threshold_ ? Helpers::Crew() : helpers_.enlist(length);
+        return may_split(length) ? helpers_.enlist(length) : Helpers::Crew();
     }
 
 private:

@@ -35,6 +35,27 @@ ucs_status_t Mover::refuse(const Error& error)
     return report(error);
 }
 
+bool Mover::try_unshared_copy(Direction direction, Bytes local, Target target)
+{
+    const Range access{target.address, local.size};
+    if (local.size - 1 >= Team::least_shared - 1 || runtime_.copier.may_split(local.size) ||
+        local.data == nullptr || target.key == nullptr ||
+        !target.key->window().admits(peer_, access)) {
+        return false;
+    }
+    const Pinner::Visit mapping = pinner_.visit(*target.key);
+    if (!mapping || !mapping->prepare(access)) {
+        return false;
+    }
+    std::byte* remote = mapping->local(target.address);
+    const bool puts = direction == Direction::put;
+    runtime_.copier.loop_for(local.size)(puts ? remote : local.data,
+                                         {puts ? local.data : remote, local.size});
+    counters_.add(Counter::cache_hits);
+    counters_.add(mapped_bytes_of(direction), local.size);
+    return true;
+}
+
 std::optional<ucs_status_t> Mover::move(Direction direction, Bytes local, Target target)
 {
     const Piece piece{local, target.address};

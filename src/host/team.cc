@@ -3,8 +3,6 @@
 namespace zipc::host {
 namespace {
 
-constexpr std::size_t least_shared = 256 * KiB;
-
 // An owner that starts to poll in the middle of a copy this long is still of use.
 constexpr std::size_t always_offered = 8 * MiB;
 

@@ -8,6 +8,8 @@ namespace zipc::host {
 // The initiator's side of a line's board: it shares one copy at a time with the owner.
 class Team {
 public:
+    static constexpr std::size_t least_shared = 256 * KiB;
+
     Team(const Line& line, Runtime& runtime, Counters& counters) noexcept
         : line_(line), runtime_(runtime), counters_(counters)
     {

@@ -10,6 +10,13 @@ namespace {
 
 constexpr const char* transports = "zipc,zipc_cuda,cuda_copy,self";
 
+// Older releases' own cuda_copy does not know virtual memory.
+bool ucp_can_send(GpuMemory kind)
+{
+    return ZIPC_SINCE(17) ||
+           (kind != GpuMemory::virtual_by_file && kind != GpuMemory::virtual_with_no_handle);
+}
+
 class GpuUcp : public GpuTest, public testing::WithParamInterface<ucp_err_handling_mode_t> {
 protected:
     struct Peer {
@@ -40,6 +47,9 @@ TEST_P(GpuUcp, PutGetAndRendezvousGoThroughZipcCuda)
         GTEST_SKIP() << no_gpu_rma;
     }
     for (const GpuMemory kind : {GpuMemory::legacy, GpuMemory::virtual_by_file}) {
+        if (!ucp_can_send(kind)) {
+            continue;
+        }
         const auto owner = [&](const Wire& wire) {
             const Peer peer(wire);
             const GpuBuffer buffer(size, kind);
@@ -127,6 +137,9 @@ TEST_P(GpuUcp, UnshareableMemoryFallsBackWithOneWarning)
 {
     for (const GpuMemory kind :
          {GpuMemory::managed, GpuMemory::default_pool, GpuMemory::virtual_with_no_handle}) {
+        if (!ucp_can_send(kind)) {
+            continue;
+        }
         const auto owner = [&](const Wire& wire) {
             const Peer peer(wire);
             const GpuBuffer buffer(size, kind);
