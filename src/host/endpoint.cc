@@ -65,6 +65,9 @@ void Endpoint::take_stock() noexcept
 
 ucs_status_t Endpoint::move_slowly(Direction direction, Bytes local, Target target)
 {
+    if (is_clear_ && mover().try_unshared_copy(direction, local, target)) {
+        return UCS_OK;
+    }
     return transfer([&] { return transfers_.move_short(direction, local, target); });
 }
 

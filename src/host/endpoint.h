@@ -155,7 +155,8 @@ private:
     {
         if (unlikely(!is_clear_ || !local.is_one_piece()) ||
             may_join_a_batch(direction, local.first_piece(), target) ||
-            unlikely(!mover().try_fast_copy<direction>(local.first_piece(), target))) {
+            (unlikely(!mover().try_fast_copy<direction>(local.first_piece(), target)) &&
+             !mover().try_unshared_copy(direction, local.first_piece(), target))) {
             return move_slowly(direction, local, target, done);
         }
         return Transfers::may_end_with_its_call(direction, done) ? UCS_OK

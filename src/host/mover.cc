@@ -38,8 +38,8 @@ ucs_status_t Mover::refuse(const Error& error)
 bool Mover::try_unshared_copy(Direction direction, Bytes local, Target target)
 {
     const Range access{target.address, local.size};
-    if (local.size - 1 >= Team::least_shared - 1 || runtime_.copier.may_split(local.size) ||
-        local.data == nullptr || target.key == nullptr ||
+    if (local.size <= max_plain_ || local.size >= Team::least_shared ||
+        runtime_.copier.may_split(local.size) || local.data == nullptr || target.key == nullptr ||
         !target.key->window().admits(peer_, access)) {
         return false;
     }

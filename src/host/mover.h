@@ -54,10 +54,7 @@ public:
     template <Direction direction>
     bool try_fast_copy(Bytes local, Target target)
     {
-        if (unlikely(local.size - 1 >= max_plain_)) {
-            return try_unshared_copy(direction, local, target);
-        }
-        return likely(local.data != nullptr) &&
+        return likely(local.size - 1 < max_plain_) && likely(local.data != nullptr) &&
                if_mapped(target, local.size, [this, local](std::byte* remote) {
                    if constexpr (direction == Direction::put) {
                        copy_small(remote, {local.data, local.size});
@@ -67,6 +64,9 @@ public:
                    counters_.add(mapped_bytes_of(direction), local.size);
                });
     }
+
+    // The fast path for a copy that is longer than a plain one, but too short for a second core.
+    bool try_unshared_copy(Direction direction, Bytes local, Target target);
 
     bool try_fast_atomic(const Atomic& atomic, Target target, std::byte* result)
     {
@@ -99,9 +99,6 @@ public:
     [[nodiscard]] Runtime& runtime() noexcept { return runtime_; }
 
 private:
-    // The fast path for a copy that is longer than a plain one, but too short for a second core.
-    bool try_unshared_copy(Direction direction, Bytes local, Target target);
-
     const ProcessId peer_;
     const std::size_t max_plain_;  // Up to here a copy is one memcpy, and may take page faults.
     Pinner& pinner_;
