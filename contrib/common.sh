@@ -39,6 +39,11 @@ configure_build() {
     fi
 }
 
+# make_variable BUILD NAME
+make_variable() {
+    make -s --no-print-directory -C "$1" -f Makefile --eval "show: ; @echo \$($2)" show | tail -n 1
+}
+
 # as_one_unit FOLDER: prints a source file that includes all of the folder's.
 as_one_unit() {
     local file
@@ -57,7 +62,7 @@ compile_by_folder() {
             'tool_tests o test/tools' 'client_tests o test/clients' 'cuda_tests_test o test/cuda' \
             'zipc_soak o contrib/soak'; do
             read -r target suffix folders <<<"$entry"
-            objects=$(make -s -C "$1" -f Makefile --eval "show: ; @echo \$(${target}_OBJECTS)" show | tail -n 1)
+            objects=$(make_variable "$1" "${target}_OBJECTS")
             for folder in $folders; do
                 [[ $objects == *$folder/* ]] || continue
                 unit=all_${folder//\//_}
@@ -86,10 +91,8 @@ install_ucx() {
 print_test_summary() {
     local build program log passed=0 failed=0 skipped=0 failures
     for build in "$@"; do
-        for program in unit-tests transport-tests fault-tests tool-tests client-tests cuda-tests; do
-            if [[ $program == cuda-tests ]] && ! grep -qs ^cuda_tests_test_SOURCES "$build/Makefile"; then
-                continue
-            fi
+        for program in $(cat "$build/programs" 2>/dev/null || echo unbuilt); do
+            program=${program%.test}
             log=$build/$program.log
             if [[ ! -f $log ]]; then
                 ((++failed))

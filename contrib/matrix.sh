@@ -15,17 +15,14 @@ status=0
 
 # test_release RELEASE
 test_release() {
-    local build=$matrix/build-$1 own_options=(--with-ucx="$matrix/ucx-$1" "${options[@]}")
+    local build=$matrix/build-$1
     builds+=("$build")
-    rm -f "$build"/*-tests.log
+    rm -f "$build/programs"
     install_ucx "$matrix/ucx-$1" "$1" &&
-        configure_build "$build" "${own_options[@]}" &&
-        compile_by_folder "$build" &&
-        BUILD_DIR=$build "$source_dir/contrib/test.sh" "${own_options[@]}"
+        BUILD_DIR=$build "$source_dir/contrib/test.sh" --with-ucx="$matrix/ucx-$1" "${options[@]}"
 }
 
 (($# > 0)) || set -- 1.{13..22}
-install_build_packages
 for release in "$@"; do
     if [[ $release == 1.21 && ! -d $matrix/ucx-1.21 ]]; then
         verdicts+=("UCX 1.21: not run, for there is none in $matrix/ucx-1.21")
