@@ -2,6 +2,7 @@
 
 #include "support/ending.h"
 #include "support/fixture.h"
+#include "support/logs.h"
 #include "support/uct_session.h"
 
 #include <sys/resource.h>
@@ -237,6 +238,38 @@ TEST_F(Served, OwnersDeathEndsEachRequestOnceAndThenRunsTheErrorHandler)
         EXPECT_TRUE(logged_once("has exited"));
         EXPECT_EQ(uct_worker_progress(stage.session.worker), 0);
         EXPECT_EQ(failures, 1);
+    });
+}
+
+// UCP before 1.16 would never end an atomic that it had to purge.
+TEST_F(Served, QueuedAtomicsFailByThemselvesBeforeTheErrorHandlerRuns)
+{
+    with_stopped_owner([](const Stage& stage) {
+        struct Fetch : uct_pending_req_t {
+            const UctRemote* remote = nullptr;
+            std::uint64_t old = 0;
+            Ending ending;
+        };
+        while (post_one(stage.counter) == UCS_OK) {
+        }
+        std::vector<Fetch> fetches(600);
+        for (Fetch& fetch : fetches) {
+            fetch.remote = &stage.counter;
+            fetch.func = [](uct_pending_req_t* request) {
+                auto& self = *static_cast<Fetch*>(request);
+                const ucs_status_t status = fetch_and_add_one(*self.remote, self.old, self.ending);
+                return status == UCS_INPROGRESS ? UCS_OK : status;
+            };
+            must(uct_ep_pending_add(stage.counter.ep, &fetch, 0));
+        }
+        bool has_failed = false;
+        stage.session.on_failure = [&](uct_ep_h, ucs_status_t) { has_failed = true; };
+        ::kill(stage.owner, SIGKILL);
+        stage.session.progress_until([&] { return has_failed; });
+        for (const Fetch& fetch : fetches) {
+            ASSERT_TRUE(fetch.ending.came_once_with(UCS_ERR_CONNECTION_RESET));
+        }
+        take_logs();
     });
 }
 
