@@ -166,7 +166,7 @@ private:
     [[nodiscard]] bool may_join_a_batch(Direction direction, Bytes local,
                                         Target target) const noexcept
     {
-        return target.key != nullptr && Pace::may_batch_mapped(local.size, target.key->window()) &&
+        return Pace::may_batch_mapped(local.size) &&
                !iface_.bench().pace.repeats(CopyGroup::written_by(direction, local, target));
     }
 

@@ -2,7 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/clock.h"
-#include "window/remote_window.h"
+#include "base/ids.h"
 
 #include <utility>
 
@@ -11,11 +11,10 @@ namespace zipc::host {
 // Tells one worker's lone copies, which go at once, from a run of them, which is worth batching.
 class Pace {
 public:
-    // On the mapped path, smaller pieces lose by it if they are in the cache. Those of a pool that
-    // outgrows any cache mostly are not.
-    static bool may_batch_mapped(std::size_t length, const RemoteWindow& window) noexcept
+    // On the mapped path, smaller pieces gain nothing by it.
+    static constexpr bool may_batch_mapped(std::size_t length) noexcept
     {
-        return length >= 16 * KiB || (length >= 2 * KiB && window.key().range.length >= 64 * MiB);
+        return length >= 16 * KiB;
     }
 
     // A copy that overwrites the last one could not share its batch.

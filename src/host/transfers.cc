@@ -249,7 +249,7 @@ bool Transfers::is_clear_to_batch()
 bool Transfers::is_worth_gathering(const RemoteWindow& window, std::size_t length)
 {
     return !bench_.pinner.expects_mapping(window) ||
-           (Pace::may_batch_mapped(length, window) &&
+           (Pace::may_batch_mapped(length) &&
             ((group_.team().is_willing() && line_.owner_is_polling()) ||
              bench_.runtime.copier.has_helpers()));
 }
