@@ -39,7 +39,8 @@ void become_an_ordinary_user()
     if (::geteuid() != 0) {
         return;
     }
-    // The user may be unable to read the build tree. Asking UCX to load it would start CUDA's threads.
+    // The user may be unable to read the build tree. Asking UCX to load it would start CUDA's
+    // threads.
     if (const char* module = std::getenv("MODULE")) {
         ::dlopen(module, RTLD_LAZY);
     }
