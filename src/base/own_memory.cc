@@ -57,7 +57,7 @@ bool has_transactions() noexcept
 
 // A fault inside a transaction only aborts it. So does much else, which makes "no" a "maybe". The
 // processors that have transactions are mostly those whose system calls mitigations have slowed.
-[[gnu::target("rtm"), gnu::no_sanitize("address", "thread")]] bool transaction_reaches(
+[[gnu::target("rtm"), gnu::no_sanitize_address, gnu::no_sanitize_thread]] bool transaction_reaches(
     volatile std::byte* byte, Access access) noexcept
 {
     for (int attempt = 0; attempt < 2; ++attempt) {

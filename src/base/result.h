@@ -36,6 +36,7 @@ public:
     explicit operator bool() const noexcept { return state_.index() == 0; }
     T& operator*() { return std::get<0>(state_); }
     const T& operator*() const { return std::get<0>(state_); }
+    [[nodiscard]] const T* value_or_null() const noexcept { return std::get_if<0>(&state_); }
     T* operator->() { return &**this; }
     const T* operator->() const { return &**this; }
     [[nodiscard]] const Error& error() const { return std::get<1>(state_); }

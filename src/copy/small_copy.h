@@ -10,7 +10,9 @@ namespace zipc {
 inline void fetch_ends(const std::byte* bytes, std::size_t length) noexcept
 {
     __builtin_prefetch(bytes);
-    __builtin_prefetch(bytes + length - 1);
+    // By integers, for a peer's request may hold any address.
+    __builtin_prefetch(
+        reinterpret_cast<const std::byte*>(reinterpret_cast<std::uintptr_t>(bytes) + length - 1));
 }
 
 // memcpy, without the call for the sizes of a header or a flag. A value of 4 or 8 bytes is

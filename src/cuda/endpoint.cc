@@ -71,6 +71,14 @@ ucs_status_t Endpoint::post_admitted(Direction direction, uct_completion_t* done
     return posted ? UCS_INPROGRESS : refuse(posted.error());
 }
 
+ucs_status_t Endpoint::complete_from_progress(uct_completion_t& done)
+{
+    transfers_.submit();
+    transfers_.complete_after_all(done);
+    backlog_.ask_for_progress();
+    return UCS_INPROGRESS;
+}
+
 ucs_status_t Endpoint::refuse(const Error& error)
 {
     counters_.add(Counter::refused_operations);

@@ -33,6 +33,9 @@ public:
         return post(Direction::put, for_each_piece, done);
     }
 
+    // Ends an operation that has nothing left to do, after all earlier ones.
+    ucs_status_t complete_from_progress(uct_completion_t& done);
+
     // A copy that the driver has cannot be recalled, so cancelling waits too.
     ucs_status_t flush(uct::FlushKind kind, uct_completion_t* done);
     ucs_status_t fence();

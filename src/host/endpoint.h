@@ -85,6 +85,9 @@ public:
     ucs_status_t send(uct::AmId id, ConstBytes header, uct::IoVector payload);
     ssize_t send(uct::AmId id, uct::Packer pack);
 
+    // Ends an operation that has nothing left to do, after all earlier ones.
+    [[gnu::noinline]] ucs_status_t complete_from_progress(uct_completion_t& done);
+
     ucs_status_t flush(uct::FlushKind kind, uct_completion_t* done);
     ucs_status_t fence()
     {
@@ -179,7 +182,6 @@ private:
                                               Target target, uct_completion_t* done);
     [[gnu::noinline]] ucs_status_t apply_slowly(const Atomic& atomic, Target target,
                                                 std::byte* result, uct_completion_t* done);
-    [[gnu::noinline]] ucs_status_t complete_from_progress(uct_completion_t& done);
     ucs_status_t move_stretches(Direction direction, uct_completion_t* done);
     std::optional<unsigned> run_completions();
     void take_stock() noexcept;

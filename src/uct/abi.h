@@ -87,6 +87,10 @@ constexpr std::uint64_t invalidation_flags = UCT_MD_FLAG_INVALIDATE;
 constexpr bool has_flag_against_staging = ZIPC_SINCE(21);
 constexpr std::uint64_t not_for_staging_flags = has_flag_against_staging ? UCT_MD_FLAG_RKEY_PTR : 0;
 
+// These UCPs abort the process if the call of a get fails, and so emulate gets in peer-failure
+// mode.
+constexpr bool ucp_cannot_fail_gets = ZIPC_SINCE(16) && !ZIPC_SINCE(19);
+
 // Whether UCX's memory hooks report the unmapping of a GPU's virtual memory.
 constexpr bool hooks_see_gpu_unmaps = ZIPC_SINCE(18);
 

@@ -91,6 +91,21 @@ private:
     {
         return unless_inherited(*static_cast<IfaceBase*>(ep->iface), body);
     }
+
+    template <typename Body>
+    static ucs_status_t operate_get(uct_ep_h ep, uct_completion_t* done, const Body& body) noexcept
+    {
+        return operate(ep, [&] {
+            const ucs_status_t status = body();
+            if (abi::ucp_cannot_fail_gets && UCS_STATUS_IS_ERR(status) &&
+                status != UCS_ERR_NO_RESOURCE && done != nullptr) {
+                uct_completion_update_status(done, status);
+                return self(ep).complete_from_progress(*done);
+            }
+            return status;
+        });
+    }
+
     static typename Endpoint::Target target(std::uint64_t remote, uct_rkey_t rkey) noexcept
     {
         auto* key = key_from<RemoteKey>(rkey);
@@ -152,7 +167,9 @@ private:
                                                    std::size_t count, std::uint64_t remote,
                                                    uct_rkey_t rkey, uct_completion_t* done) noexcept
     {
-        return operate(ep, [&] { return self(ep).get({iov, count}, target(remote, rkey), done); });
+        return operate_get(ep, done, [&] {
+            return self(ep).get({iov, count}, target(remote, rkey), done);
+        });
     }
 
     [[gnu::flatten]] static ucs_status_t put_short(uct_ep_h ep, const void* buffer, unsigned length,
@@ -182,7 +199,7 @@ private:
                                                    std::uint64_t remote, uct_rkey_t rkey,
                                                    uct_completion_t* done) noexcept
     {
-        return operate(ep, [&] {
+        return operate_get(ep, done, [&] {
             return self(ep).get(Unpacker{unpack, argument}, length, target(remote, rkey), done);
         });
     }

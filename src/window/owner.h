@@ -32,7 +32,8 @@ public:
     // Its address space, unless the kernel keeps us out.
     [[nodiscard]] const ProcessMemory* memory() const noexcept
     {
-        return memory_ && shut_out_by_.load(std::memory_order_relaxed) == 0 ? &*memory_ : nullptr;
+        return shut_out_by_.load(std::memory_order_relaxed) == 0 ? memory_.value_or_null()
+                                                                 : nullptr;
     }
     [[nodiscard]] Error why_no_memory() const
     {

@@ -96,6 +96,9 @@ TEST_F(GpuFaults, UcpTransfersEndAndTheHandlerRunsOnceWhenTheOwnerIsKilledAtAnyT
     if (!ucp_has_gpu_rma) {
         GTEST_SKIP() << no_gpu_rma;
     }
+    if (abi::ucp_cannot_fail_gets) {
+        GTEST_SKIP() << emulated_gets;
+    }
     set_variable("UCX_TLS", "zipc,zipc_cuda,cuda_copy,self");
     for (unsigned round = 0; round < 6; ++round) {
         const auto owner = [&](const Wire& wire) {

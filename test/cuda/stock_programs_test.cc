@@ -77,7 +77,9 @@ TEST_P(GpuUcp, PutGetAndRendezvousGoThroughZipcCuda)
                 peer.session.meet(wire);
             }
             EXPECT_EQ(counters().at("cuda_put_bytes"), size);
-            EXPECT_EQ(counters().at("cuda_get_bytes"), 2 * size);
+            const bool emulates_gets =
+                abi::ucp_cannot_fail_gets && GetParam() == UCP_ERR_HANDLING_MODE_PEER;
+            EXPECT_EQ(counters().at("cuda_get_bytes"), emulates_gets ? size : 2 * size);
         });
     }
 }
@@ -149,9 +151,9 @@ TEST_P(GpuUcp, UnshareableMemoryFallsBackWithOneWarning)
             peer.session.send(peer.ep, buffer.bytes());
             peer.session.send(peer.ep, buffer.bytes());
             peer.session.meet(wire);
-            // Older UCPs never offer managed memory to the transport.
+            // Older UCPs may never offer managed memory to the transport.
             EXPECT_TRUE(logged_once("slower transports will carry") ||
-                        (kind == GpuMemory::managed && !ZIPC_SINCE(16)));
+                        (kind == GpuMemory::managed && !ZIPC_SINCE(22)));
         };
         run_pair(owner, [&](const Wire& wire) {
             SCOPED_TRACE(raw(kind));

@@ -52,6 +52,7 @@ class Containers : public ByApi {
 protected:
     void SetUp() override
     {
+        ByApi::SetUp();
         if (!has_namespaces()) {
             GTEST_SKIP() << no_namespaces;
         }

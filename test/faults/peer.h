@@ -3,6 +3,7 @@
 #include "support/ending.h"
 #include "support/fixture.h"
 #include "support/party.h"
+#include "uct/abi.h"
 
 #include <deque>
 
@@ -99,6 +100,14 @@ class ByApi : public ProcessTest, public testing::WithParamInterface<Api> {
 public:
     static auto both() { return testing::Values(Api::uct, Api::ucp); }
     static std::string name(const testing::TestParamInfo<Api>& test) { return name_of(test.param); }
+
+protected:
+    void SetUp() override
+    {
+        if (abi::ucp_cannot_fail_gets && GetParam() == Api::ucp) {
+            GTEST_SKIP() << emulated_gets;
+        }
+    }
 };
 
 }  // namespace zipc::test

@@ -88,7 +88,10 @@ protected:
     std::function<void()> arm;
 };
 INSTANTIATE_TEST_SUITE_P(, EachCall, ByApi::both(), ByApi::name);
-using EachUctCall = EachCall;
+
+class EachUctCall : public EachCall {
+    void SetUp() override {}  // It has no parameter.
+};
 
 // A step may fail once, if it says why.
 void try_twice(const std::function<void()>& step)

@@ -35,6 +35,8 @@ private:
 // The same, but the process exits, with no clean-up.
 [[noreturn]] void leave();
 
+inline constexpr const char* emulated_gets = "UCP 1.16 to 1.18 emulates gets in peer-failure mode";
+
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 inline constexpr bool has_sanitizer = true;
 #else

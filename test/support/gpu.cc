@@ -1,5 +1,7 @@
 #include "support/gpu.h"
 
+#include "uct/abi.h"
+
 #include "support/observe.h"
 #include "support/pattern.h"
 
@@ -175,7 +177,11 @@ ucs_status_t GpuTransfers::put(const UctRemote& remote, Bytes local, std::size_t
 
 ucs_status_t GpuTransfers::get(const UctRemote& remote, Bytes local, std::size_t offset)
 {
-    return post(remote.ep->iface->ops.ep_get_zcopy, remote, local, offset);
+    const bool was_well = completions.status == UCS_OK;
+    const ucs_status_t status = post(remote.ep->iface->ops.ep_get_zcopy, remote, local, offset);
+    // There, a refusal comes by way of the completion.
+    return abi::ucp_cannot_fail_gets && was_well && completions.status != UCS_OK ? finish()
+                                                                                 : status;
 }
 
 ucs_status_t GpuTransfers::post(uct_ep_put_zcopy_func_t operation, const UctRemote& remote,

@@ -141,10 +141,16 @@ void stop_process(pid_t pid)
     });
 }
 
+std::chrono::seconds patience()
+{
+    const char* chosen = std::getenv("TEST_PATIENCE");
+    return std::chrono::seconds(chosen != nullptr ? std::stoi(chosen) : 60);
+}
+
 void spin_until(const std::function<bool()>& step)
 {
     constexpr unsigned steps_between_yields = 64;
-    const auto deadline = Clock::now() + std::chrono::seconds(60);
+    const auto deadline = Clock::now() + patience();
     for (unsigned steps = 1; !step(); ++steps) {
         if (steps % steps_between_yields == 0) {
             ::sched_yield();

@@ -55,13 +55,16 @@ private:
     int socket_;
 };
 
+// How long a healthy run could take for one step: a minute, or TEST_PATIENCE seconds.
+std::chrono::seconds patience();
+
 // A job is a hub and any number of spokes, each a real process with a wire to the hub. The caller
 // stays out of UCX, so that every job starts afresh and may change its own environment.
 struct Job {
     std::function<void(const std::vector<Wire>&)> hub;
     std::function<void(const Wire&, std::size_t index)> spoke;
     std::size_t spokes = 0;
-    std::chrono::seconds deadline{120};
+    std::chrono::seconds deadline = 2 * patience();
 
     // Wraps the body of every process, and says whether it passed.
     std::function<bool(const std::function<void()>&)> supervise = [](const auto& body) {

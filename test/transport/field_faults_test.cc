@@ -206,6 +206,9 @@ TEST_F(FieldFaults, ManyReadersOfASleepersHeapAllFinish)
 
 TEST_F(FieldFaults, PeerFailureModeKeepsZipcForPutGetAtomicsAndRendezvous)
 {
+    if (abi::ucp_cannot_fail_gets) {
+        GTEST_SKIP() << emulated_gets;
+    }
     uses_atomics_ = !ZIPC_SINCE(16);  // In this mode, later UCPs have none on any transport.
     for (const bool has_rivals : {false, true}) {
         SCOPED_TRACE(has_rivals ? "UCX_TLS unset" : "zipc alone");
