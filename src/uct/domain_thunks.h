@@ -181,7 +181,8 @@ private:
     {
         std::optional<Range> wanted;
 #if ZIPC_SINCE(16)
-        if (address != nullptr) {
+        // Before 1.22, ucx_perftest gives no length for GPU memory.
+        if (address != nullptr && (length != 0 || ZIPC_SINCE(22))) {
             wanted = Range{address_of(address), length};
         }
 #endif

@@ -104,7 +104,10 @@ public:
 protected:
     void SetUp() override
     {
-        if (abi::ucp_cannot_fail_gets && GetParam() == Api::ucp) {
+        // Some suites borrow the fixture, and have no parameter.
+        const bool has_api =
+            testing::UnitTest::GetInstance()->current_test_info()->value_param() != nullptr;
+        if (abi::ucp_cannot_fail_gets && has_api && GetParam() == Api::ucp) {
             GTEST_SKIP() << emulated_gets;
         }
     }

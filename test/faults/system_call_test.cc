@@ -88,10 +88,7 @@ protected:
     std::function<void()> arm;
 };
 INSTANTIATE_TEST_SUITE_P(, EachCall, ByApi::both(), ByApi::name);
-
-class EachUctCall : public EachCall {
-    void SetUp() override {}  // It has no parameter.
-};
+using EachUctCall = EachCall;
 
 // A step may fail once, if it says why.
 void try_twice(const std::function<void()>& step)

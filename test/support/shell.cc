@@ -42,7 +42,7 @@ CounterValues run_perftest(const std::filesystem::path& directory, const std::st
     const Output output = run_shell(directory, settings + R"sh(
         rm -f ./*.json
         perftest() {
-            UCX_ZIPC_REPORT=$1.json timeout 100 \
+            UCX_ZIPC_REPORT=$1.json timeout "${TEST_PATIENCE:-100}" \
                 "$ZIPC" run "$TOOLS_OF_UCX/ucx_perftest" $2 -p "$port" $options
         }
         perftest server & server=$!
