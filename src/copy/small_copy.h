@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 
+#include <cstdint>
 #include <cstring>
 
 namespace zipc {
