@@ -9,6 +9,8 @@ source "$(dirname "$0")/common.sh"
 
 matrix=$(realpath -m "${MATRIX_DIR:-$source_dir/build-matrix}")
 options=(--enable-werror --with-cuda --with-clients=no CXXFLAGS=-O1)
+# The benchmark's programs are for the newest release, and contrib/test.sh builds them there.
+export MAKEFLAGS=EXTRA_PROGRAMS= GTEST_FILTER=${GTEST_FILTER:--*Benchmark*}
 builds=()
 verdicts=()
 status=0
