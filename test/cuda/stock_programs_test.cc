@@ -32,6 +32,19 @@ protected:
 
     GpuUcp() { set_variable("UCX_TLS", transports); }
 
+    // In the processes that have ended since the last call. UCP chooses which side of a rendezvous
+    // copies.
+    [[nodiscard]] std::uint64_t take_bytes_carried() const
+    {
+        std::uint64_t bytes = 0;
+        for (const auto& report : std::filesystem::directory_iterator(scratch())) {
+            const CounterValues values = read_counters(report);
+            bytes += values.at("cuda_put_bytes") + values.at("cuda_get_bytes");
+            std::filesystem::remove(report);
+        }
+        return bytes;
+    }
+
     static constexpr std::size_t size = 3 * MiB + 5;
 };
 
@@ -77,10 +90,10 @@ TEST_P(GpuUcp, PutGetAndRendezvousGoThroughZipcCuda)
                 peer.session.meet(wire);
             }
             EXPECT_EQ(counters().at("cuda_put_bytes"), size);
-            const bool emulates_gets =
-                abi::ucp_cannot_fail_gets && GetParam() == UCP_ERR_HANDLING_MODE_PEER;
-            EXPECT_EQ(counters().at("cuda_get_bytes"), emulates_gets ? size : 2 * size);
         });
+        const bool emulates_gets =
+            abi::ucp_cannot_fail_gets && GetParam() == UCP_ERR_HANDLING_MODE_PEER;
+        EXPECT_EQ(take_bytes_carried(), (emulates_gets ? 2 : 3) * size);
     }
 }
 
@@ -96,18 +109,16 @@ TEST_P(GpuUcp, FreedAndReallocatedBuffersSendTheirOwnBytes)
         }
         peer.session.meet(wire);
     };
-    run_pair(sender, [this](const Wire& wire) {
-        {
-            const Peer peer(wire);
-            const GpuBuffer local(size);
-            for (std::uint64_t round = 0; round < rounds; ++round) {
-                peer.session.receive(local.bytes());
-                EXPECT_TRUE(gpu_holds(local.bytes(), round));
-            }
-            peer.session.meet(wire);
+    run_pair(sender, [](const Wire& wire) {
+        const Peer peer(wire);
+        const GpuBuffer local(size);
+        for (std::uint64_t round = 0; round < rounds; ++round) {
+            peer.session.receive(local.bytes());
+            EXPECT_TRUE(gpu_holds(local.bytes(), round));
         }
-        EXPECT_EQ(counters().at("cuda_get_bytes"), rounds * size);
+        peer.session.meet(wire);
     });
+    EXPECT_EQ(take_bytes_carried(), rounds * size);
 }
 
 TEST_P(GpuUcp, MessagesPassBetweenHostAndGpuMemory)
