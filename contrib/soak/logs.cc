@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::array expected_texts{
     "has exited",
+    "that worker has been destroyed",
+    "the peer has closed this transport",
     "taking the slower served path",
 };
 

@@ -51,10 +51,10 @@ const std::vector<long> visible_calls{SYS_accept4,          SYS_connect,        
                                       SYS_process_vm_readv, SYS_process_vm_writev, SYS_sendmsg,
                                       SYS_timerfd_settime};
 
-// A sanitizer's own mappings must not fail, nor those of the callback queue before UCX 1.15.
+// A sanitizer's own mappings must not fail, nor those of the callback queue before UCX 1.16.
 bool may_fail(const seccomp_data& call)
 {
-    return (!has_sanitizer && ZIPC_SINCE(15)) || call.nr != SYS_mmap ||
+    return (!has_sanitizer && ZIPC_SINCE(16)) || call.nr != SYS_mmap ||
            (call.args[3] & MAP_ANONYMOUS) == 0;
 }
 

@@ -74,7 +74,7 @@ TEST_F(Installed, ReleasesShareAPrefixAndEachUcxGetsItsOwnModule)
         cp -R "$OTHER_STAGE" both; cp -R "$STAGE/." both; zipc="$PWD/both${ZIPC#"$STAGE"}"
         "$zipc" --version | grep -o '1\.[0-9][0-9]' | wc -l
         for tools in "$TOOLS_OF_UCX" "$OTHER_UCX/bin"; do
-            UCX_TLS=zipc,self UCX_ZIPC_REPORT=report "$zipc" run sh -c 'exec "$@"' - \
+            UCX_TLS=zipc UCX_ZIPC_REPORT=report "$zipc" run sh -c 'exec "$@"' - \
                 "$tools/ucx_perftest" -l -t ucp_get -s 100000 -n 10 -w 0 2>&1 | grep -E 'zipc|ERROR'
             grep -oE '"mapped_bytes": [0-9]+' report && rm report
         done)sh");
