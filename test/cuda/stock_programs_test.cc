@@ -13,7 +13,7 @@ constexpr const char* transports = "zipc,zipc_cuda,cuda_copy,self";
 // Older releases' own cuda_copy does not know virtual memory.
 bool ucp_can_send(GpuMemory kind)
 {
-    return ZIPC_SINCE(17) ||
+    return ZIPC_SINCE(18) ||
            (kind != GpuMemory::virtual_by_file && kind != GpuMemory::virtual_with_no_handle);
 }
 
@@ -162,9 +162,9 @@ TEST_P(GpuUcp, UnshareableMemoryFallsBackWithOneWarning)
             peer.session.send(peer.ep, buffer.bytes());
             peer.session.send(peer.ep, buffer.bytes());
             peer.session.meet(wire);
-            // Older UCPs may never offer managed memory to the transport.
+            // Older UCPs may never offer managed or pool memory to the transport.
             EXPECT_TRUE(logged_once("slower transports will carry") ||
-                        (kind == GpuMemory::managed && !ZIPC_SINCE(22)));
+                        (kind != GpuMemory::virtual_with_no_handle && !ZIPC_SINCE(22)));
         };
         run_pair(owner, [&](const Wire& wire) {
             SCOPED_TRACE(raw(kind));
