@@ -54,7 +54,7 @@ private:
     }
 
     [[nodiscard]] Bell& bell() const noexcept { return bell_.mapping.as<Bell>(); }
-    void answer_bell();
+    [[gnu::noinline]] void answer_bell();
     void attend_to(Regular& regular, const std::function<bool()>* has_mail);
     unsigned serve_chain(Client& client, const std::function<bool()>& has_mail);
     void beat();

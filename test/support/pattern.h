@@ -32,8 +32,8 @@ public:
 
 private:
     // Instrumented, this would take most of the tests' time.
-    [[gnu::no_sanitize("address", "thread", "undefined")]] void generate(std::uint64_t* words,
-                                                                         std::size_t count)
+    __attribute__((no_sanitize("address", "thread", "undefined"))) void generate(
+        std::uint64_t* words, std::size_t count)
     {
         std::uint64_t word = word_;
         for (std::size_t index = 0; index < count; ++index) {

@@ -30,7 +30,7 @@ constexpr std::size_t region_start(std::size_t thread)
 }
 
 // The owner's threads are ordered by way of another process, which ThreadSanitizer cannot see.
-[[gnu::no_sanitize("thread")]] std::uint64_t digest(const std::byte* bytes, std::size_t size)
+[[gnu::no_sanitize_thread]] std::uint64_t digest(const std::byte* bytes, std::size_t size)
 {
     const auto* words = reinterpret_cast<const std::uint64_t*>(bytes);
     std::uint64_t hash = 0;
