@@ -74,10 +74,14 @@ CUresult cudaMemcpy(CUdeviceptr to, CUdeviceptr from, std::size_t size, int /*di
     });
 }
 
+// It waits, because older perftests never do, and a late one would wipe out what a peer has put.
 CUresult cudaMemset(CUdeviceptr to, int value, std::size_t size)
 {
     const std::vector<unsigned char> bytes(size, value);
-    return in_context([&] { return cuMemcpyHtoD(to, bytes.data(), size); });
+    return in_context([&] {
+        const CUresult result = cuMemcpyHtoD(to, bytes.data(), size);
+        return result != CUDA_SUCCESS ? result : cuStreamSynchronize(nullptr);
+    });
 }
 
 // Before 1.17, UCX's cuda_copy calls these rather than the driver.
