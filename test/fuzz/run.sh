@@ -45,7 +45,8 @@ build_fuzzer() (
             compile targets
     fi
     if is_stale "$fuzzer" "$work"/*.o; then
-        clang++ "${sanitize[@]}" "$work"/{zipc,targets}.o "${ucx_link[@]}" -luct -lucs -lucm -o "$fuzzer"
+        clang++ "${sanitize[@]}" "$work"/{zipc,targets}.o "${ucx_link[@]}" -luct -lucs -lucm -latomic \
+            -o "$fuzzer"
     fi
 )
 build_fuzzer
