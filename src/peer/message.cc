@@ -99,10 +99,11 @@ Result<std::optional<Message>> receive_message(const Descriptor& socket)
     if (size < 0 && errno == EAGAIN) {
         return std::optional<Message>();
     }
+    // An empty packet can carry files too, which must be closed.
+    message.files = size < 0 ? std::vector<Descriptor>() : take_files(packet);
     if (size <= 0) {
         return connection_ended();
     }
-    message.files = take_files(packet);
     message.files_lost = (packet.msg_flags & MSG_CTRUNC) != 0;
     if (static_cast<std::size_t>(size) < sizeof(MessageHeader) ||
         (packet.msg_flags & MSG_TRUNC) != 0) {
