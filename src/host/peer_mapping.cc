@@ -6,6 +6,21 @@
 #include "host/user_mappings.h"
 
 namespace zipc::host {
+namespace {
+
+// Atomics are checked for alignment by their remote address, so the local one must match it.
+bool keeps_alignment(Range remote, std::size_t start)
+{
+    return raw(remote.base) % page_size() == start % page_size();
+}
+
+Error misplaced_memory()
+{
+    return failure(UCS_ERR_INVALID_PARAM,
+                   "the owner described its memory wrongly; look for stray writes in it");
+}
+
+}  // namespace
 
 Result<PeerMapping> PeerMapping::open(const RemoteWindow& window, Link::Timeout timeout)
 {
@@ -21,6 +36,9 @@ Result<PeerMapping> PeerMapping::open_allocation(const RemoteWindow& window, Lin
         return answer.error();
     }
     const auto [range, slot] = answer->reply;
+    if (!keeps_alignment(range, 0)) {
+        return misplaced_memory();
+    }
     if (const Outcome spare = check_spare_address_space(range.length); !spare) {
         return spare.error();
     }
@@ -47,6 +65,9 @@ Result<PeerMapping> PeerMapping::open_users(const RemoteWindow& window, Link::Ti
         reply.place, answer->files.empty() ? nullptr : answer->files.data(), reply.range.length);
     if (!region) {
         return region.error();
+    }
+    if (!keeps_alignment(reply.range, region->start)) {
+        return misplaced_memory();
     }
     return PeerMapping({window, reply.range, name.slot}, std::move(region->mapping), region->start);
 }

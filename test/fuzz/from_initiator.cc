@@ -4,6 +4,7 @@
 #include "host/atomics.h"
 #include "host/exports.h"
 #include "host/user_mappings.h"
+#include "peer/status.h"
 
 #include <deque>
 
@@ -56,6 +57,7 @@ bool deserves_files(const Subject& subject, const Packet& request)
     const Key& allocation = subject.keys().front();
     return request.header.version == WireVersion::current &&
            (asks(TableRequest{}, [&](auto body) { return body.owner == address.process; }) ||
+            asks(StatusRequest{}, [](auto) { return true; }) ||
             asks(host::RingRequest{}, names_iface) || asks(host::LineRequest{}, names_iface) ||
             asks(host::MemoryRequest{},
                  [&](auto body) {
