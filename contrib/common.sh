@@ -87,6 +87,22 @@ install_ucx() {
     micromamba create -qy -p "$1" -c conda-forge "ucx=$2" >/dev/null && rm -f "$1"/lib/libcudart.so*
 }
 
+# print_failed_tests BUILD...: what each failed test printed, and the end of a log with no verdict.
+print_failed_tests() {
+    local build log
+    for build in "$@"; do
+        for log in "$build"/*-tests.log; do
+            [[ -f $log ]] || continue
+            awk -v name="$log" '
+                /^\[ RUN /                        { text = ""; lines = 0; running = 1 }
+                lines++ < 40                      { text = text $0 "\n" }
+                /^\[ +(OK|SKIPPED) +\] .* ms\)$/  { text = ""; lines = 0; running = 0 }
+                /^\[  FAILED  \] .* ms\)$/        { printf "In %s:\n%s", name, text; running = 0; told = 1 }
+                /^FAIL / && (running || !told)    { printf "In %s:\n%s", name, text }' "$log"
+        done
+    done
+}
+
 # Sums the GoogleTest logs of the build directories. A program that left no verdict is a failure.
 print_test_summary() {
     local build program log passed=0 failed=0 skipped=0 failures

@@ -15,7 +15,8 @@ programs=$(make_variable "$build" TESTS)
 echo "$programs" >"$build/programs"
 echo "Building and testing in $build"
 status=0
-make -s -C "$build" -j"$(nproc)" check VERBOSE=1 check_PROGRAMS="$programs" || status=$?
+make -s -C "$build" -j"$(nproc)" check check_PROGRAMS="$programs" || status=$?
 grep -hB1 -E '^\[  SKIPPED \] .* ms\)$' "$build"/*-tests.log || true
+print_failed_tests "$build"
 print_test_summary "$build"
 exit "$status"

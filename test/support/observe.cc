@@ -4,10 +4,32 @@
 #include <fstream>
 #include <iomanip>
 #include <sstream>
+#include <vector>
 
 namespace zipc::test {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+std::vector<fs::path> threads_named(const std::string& name)
+{
+    std::vector<fs::path> threads;
+    for (const auto& task : fs::directory_iterator("/proc/self/task")) {
+        if (read_file(task.path() / "comm") == name + '\n') {
+            threads.push_back(task.path());
+        }
+    }
+    return threads;
+}
+
+std::size_t number_after(const std::string& label, const fs::path& file)
+{
+    const std::string text = read_file(file);
+    return std::stoul(text.substr(text.find(label)).substr(label.size()));
+}
+
+}  // namespace
 
 void must(ucs_status_t status, const char* file, int line)
 {
@@ -64,19 +86,22 @@ std::size_t count_descriptors()
 
 std::size_t count_threads(const std::string& name)
 {
-    std::size_t count = 0;
-    for (const auto& task : fs::directory_iterator("/proc/self/task")) {
-        count += read_file(task.path() / "comm") == name + '\n' ? 1 : 0;
+    return threads_named(name).size();
+}
+
+std::size_t count_wakeups(const std::string& thread_name)
+{
+    const std::vector<fs::path> threads = threads_named(thread_name);
+    if (threads.size() != 1) {
+        throw std::runtime_error("there is no single thread named " + thread_name);
     }
-    return count;
+    return number_after("\nvoluntary_ctxt_switches:", threads[0] / "status");
 }
 
 // Not from statm, whose counters lag by some pages for each processor.
 std::size_t resident_bytes()
 {
-    const std::string rollup = read_file("/proc/self/smaps_rollup");
-    const std::string label = "Rss:";
-    return std::stoul(rollup.substr(rollup.find(label) + label.size())) * 1024;
+    return number_after("Rss:", "/proc/self/smaps_rollup") * 1024;
 }
 
 ScratchDirectory::ScratchDirectory()

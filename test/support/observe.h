@@ -24,6 +24,7 @@ CounterValues read_counters(const std::filesystem::path& report);
 std::size_t count_mappings(const std::string& text);
 std::size_t count_descriptors();
 std::size_t count_threads(const std::string& name);
+std::size_t count_wakeups(const std::string& thread_name);
 std::size_t resident_bytes();
 
 // A directory that is removed when the process that made it is done with it.

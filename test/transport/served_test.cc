@@ -5,8 +5,6 @@
 #include "support/logs.h"
 #include "support/uct_session.h"
 
-#include <sys/resource.h>
-
 #include <csignal>
 #include <thread>
 
@@ -336,17 +334,10 @@ TEST_F(Served, ServiceThreadFallsAsleepAfterTheLastRequest)
         const UctRemote remote(session, session.connect(session.address()), window.offer());
         must(post_one(remote));
         must(remote.flush());
-        const auto wakeups_of_other_threads = [] {
-            rusage all{};
-            rusage own{};
-            ::getrusage(RUSAGE_SELF, &all);
-            ::getrusage(RUSAGE_THREAD, &own);
-            return all.ru_nvcsw - own.ru_nvcsw;
-        };
-        // Its rounds come 100 times a second. A sanitizer's own thread wakes a tenth as often.
+        // Its rounds come 100 times a second.
         session.progress_until([&] {
-            const long before = wakeups_of_other_threads();
-            return !session.sleep(300ms) && wakeups_of_other_threads() - before < 6;
+            const std::size_t before = count_wakeups("zipc-service");
+            return !session.sleep(300ms) && count_wakeups("zipc-service") == before;
         });
         EXPECT_EQ(word_in(window.bytes()), 1);
     });
