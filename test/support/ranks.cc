@@ -78,7 +78,11 @@ void Wire::send(const Blob& blob) const
 Blob Wire::receive() const
 {
     Blob packet(std::size_t{1} << 16U);
-    const ssize_t size = TEMP_FAILURE_RETRY(::recv(socket_, packet.data(), packet.size(), 0));
+    ssize_t size = 0;
+    // A process that ends with packets unread causes one reset, which comes before its last words.
+    do {
+        size = ::recv(socket_, packet.data(), packet.size(), 0);
+    } while (size < 0 && (errno == EINTR || errno == ECONNRESET));
     if (size <= 0) {
         throw std::runtime_error("the other process has ended early");
     }
