@@ -135,12 +135,11 @@ ucs_status_t Endpoint::apply_slowly(const Atomic& atomic, Target target, std::by
         if (likely(!UCS_STATUS_IS_ERR(status) || status == UCS_ERR_NO_RESOURCE)) {
             return status;
         }
-        if (result == nullptr) {
-            transfers_.ledger().fail(Ledger::Ticket::posted, status);
-            return UCS_OK;
+        if (done != nullptr) {
+            return uct::fail_from_progress(*this, *done, status);
         }
-        transfers_.fail_later(done, status);
-        return UCS_INPROGRESS;
+        transfers_.ledger().fail(Ledger::Ticket::posted, status);
+        return result == nullptr ? UCS_OK : UCS_INPROGRESS;
     });
 }
 

@@ -82,7 +82,7 @@ unsigned Errands::serve_chain(Client& client, const std::function<bool()>& has_m
     return served;
 }
 
-void Errands::attend_to(Regular& regular, const std::function<bool()>* has_mail)
+void Errands::attend_to(Regular& regular, const std::function<bool()>& has_mail)
 {
     constexpr unsigned max_requests = 8;
     constexpr int polls_per_request = most_polls_per_beat / max_requests;
@@ -91,8 +91,8 @@ void Errands::attend_to(Regular& regular, const std::function<bool()>* has_mail)
     if (client.has_request()) {
         chains_to_pass_up_ -= chains_to_pass_up_ != 0 ? 1 : 0;
         const bool stays =
-            has_mail != nullptr && is_spinning_ && chains_to_pass_up_ == 0 && regulars_.size() == 1;
-        const unsigned served = stays ? serve_chain(client, *has_mail)
+            has_mail && is_spinning_ && chains_to_pass_up_ == 0 && regulars_.size() == 1;
+        const unsigned served = stays ? serve_chain(client, has_mail)
                                       : client.serve(runtime_.own_windows, max_requests);
         // Serving takes time too, and the pulse must not fade meanwhile.
         polls_until_beat_ -= polls_per_request * static_cast<int>(served);

@@ -15,14 +15,27 @@ public:
     Errands& operator=(const Errands&) = delete;
     ~Errands();
 
-    // For progress. `has_mail` tells whether a message waits.
-    void poll(const std::function<bool()>& has_mail) { poll(&has_mail); }
+    // For progress. `has_mail` tells whether a message waits; without it, no chain is stayed for.
+    void poll(const std::function<bool()>& has_mail)
+    {
+        if (unlikely(bell().door.pressed.load(std::memory_order_relaxed) != 0)) {
+            answer_bell();
+        }
+        for (Regular& regular : regulars_) {
+            if (regular.client->has_request() || regular.client->has_offer()) {
+                attend_to(regular, has_mail);
+            }
+        }
+        if (unlikely(--polls_until_beat_ <= 0)) {
+            beat();
+        }
+    }
 
     // For a worker that waits for an answer of its own.
     void poll_briefly()
     {
         chains_to_pass_up_ = most_chains_passed_up;
-        poll(nullptr);
+        poll({});
     }
 
     // Tells peers at once that nobody polls.
@@ -38,24 +51,9 @@ private:
         bool has_had_work = true;  // Since the last beat.
     };
 
-    void poll(const std::function<bool()>* has_mail)
-    {
-        if (unlikely(bell().door.pressed.load(std::memory_order_relaxed) != 0)) {
-            answer_bell();
-        }
-        for (Regular& regular : regulars_) {
-            if (regular.client->has_request() || regular.client->has_offer()) {
-                attend_to(regular, has_mail);
-            }
-        }
-        if (unlikely(--polls_until_beat_ <= 0)) {
-            beat();
-        }
-    }
-
     [[nodiscard]] Bell& bell() const noexcept { return bell_.mapping.as<Bell>(); }
     [[gnu::noinline]] void answer_bell();
-    void attend_to(Regular& regular, const std::function<bool()>* has_mail);
+    void attend_to(Regular& regular, const std::function<bool()>& has_mail);
     unsigned serve_chain(Client& client, const std::function<bool()>& has_mail);
     void beat();
     void show_pulse(Clock::time_point now) noexcept;

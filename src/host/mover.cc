@@ -37,23 +37,20 @@ ucs_status_t Mover::refuse(const Error& error)
 
 bool Mover::try_unshared_copy(Direction direction, Bytes local, Target target)
 {
-    const Range access{target.address, local.size};
-    if (local.size <= max_plain_ || local.size >= Team::least_shared ||
-        runtime_.copier.may_split(local.size) || local.data == nullptr || target.key == nullptr ||
-        !target.key->window().admits(peer_, access)) {
-        return false;
-    }
-    const Pinner::Visit mapping = pinner_.visit(*target.key);
-    if (!mapping || !mapping->prepare(access)) {
-        return false;
-    }
-    std::byte* remote = mapping->local(target.address);
-    const bool puts = direction == Direction::put;
-    runtime_.copier.loop_for(local.size)(puts ? remote : local.data,
-                                         {puts ? local.data : remote, local.size});
-    counters_.add(Counter::cache_hits);
-    counters_.add(mapped_bytes_of(direction), local.size);
-    return true;
+    const auto copy = [&](PeerMapping& mapping) {
+        if (!mapping.prepare({target.address, local.size})) {
+            return false;
+        }
+        std::byte* remote = mapping.local(target.address);
+        const bool puts = direction == Direction::put;
+        runtime_.copier.loop_for(local.size)(puts ? remote : local.data,
+                                             {puts ? local.data : remote, local.size});
+        counters_.add(mapped_bytes_of(direction), local.size);
+        return true;
+    };
+    return local.size > max_plain_ && local.size < Team::least_shared &&
+           !runtime_.copier.may_split(local.size) && local.data != nullptr &&
+           with_mapping(target, local.size, copy);
 }
 
 std::optional<ucs_status_t> Mover::move(Direction direction, Bytes local, Target target)

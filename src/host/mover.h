@@ -37,18 +37,10 @@ public:
     template <typename Use>
     bool if_mapped(Target target, std::size_t length, const Use& use)
     {
-        RemoteKey* key = target.key;
-        if (unlikely(key == nullptr) ||
-            unlikely(!key->window().admits(peer_, {target.address, length}))) {
-            return false;
-        }
-        const Pinner::Visit mapping = pinner_.visit(*key);
-        if (unlikely(!mapping)) {
-            return false;
-        }
-        use(mapping->local(target.address));
-        counters_.add(Counter::cache_hits);
-        return true;
+        return with_mapping(target, length, [&](const PeerMapping& mapping) {
+            use(mapping.local(target.address));
+            return true;
+        });
     }
 
     template <Direction direction>
@@ -99,6 +91,23 @@ public:
     [[nodiscard]] Runtime& runtime() noexcept { return runtime_; }
 
 private:
+    // True if the bytes are allowed and mapped already, and try_to_use(mapping) is true.
+    template <typename TryToUse>
+    bool with_mapping(Target target, std::size_t length, const TryToUse& try_to_use)
+    {
+        RemoteKey* key = target.key;
+        if (unlikely(key == nullptr) ||
+            unlikely(!key->window().admits(peer_, {target.address, length}))) {
+            return false;
+        }
+        const Pinner::Visit mapping = pinner_.visit(*key);
+        if (unlikely(!mapping) || !try_to_use(*mapping)) {
+            return false;
+        }
+        counters_.add(Counter::cache_hits);
+        return true;
+    }
+
     const ProcessId peer_;
     const std::size_t max_plain_;  // Up to here a copy is one memcpy, and may take page faults.
     Pinner& pinner_;

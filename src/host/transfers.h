@@ -63,12 +63,6 @@ public:
         seal();
     }
 
-    void fail_later(uct_completion_t* done, ucs_status_t status)
-    {
-        ledger_.fail(ledger_.open(done), status);
-        seal();
-    }
-
     // Ends every operation without waiting for the owner, unless it holds a part.
     void cancel();
 

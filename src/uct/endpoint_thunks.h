@@ -7,6 +7,14 @@ namespace zipc::uct {
 
 enum class FlushKind { complete, cancel };
 
+// For an operation whose call may not fail.
+template <typename Endpoint>
+ucs_status_t fail_from_progress(Endpoint& endpoint, uct_completion_t& done, ucs_status_t status)
+{
+    uct_completion_update_status(&done, status);
+    return endpoint.complete_from_progress(done);
+}
+
 // Turns UCX's operations into calls on an Endpoint. A transport binds the groups that it offers.
 template <typename Endpoint>
 class EndpointThunks {
@@ -99,8 +107,7 @@ private:
             const ucs_status_t status = body();
             if (abi::ucp_cannot_fail_gets && UCS_STATUS_IS_ERR(status) &&
                 status != UCS_ERR_NO_RESOURCE && done != nullptr) {
-                uct_completion_update_status(done, status);
-                return self(ep).complete_from_progress(*done);
+                return fail_from_progress(self(ep), *done, status);
             }
             return status;
         });
