@@ -1,5 +1,7 @@
 #include "host/remote_key.h"
 
+#include "base/own_memory.h"
+
 namespace zipc::host {
 
 Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key,
@@ -28,7 +30,15 @@ Result<std::byte*> RemoteKey::pointer_to(Address remote)
         }
         pinned_ = std::move(*lease);
     }
-    return (*pinned_)->local(remote);
+    // Unlike an allocation, a user's file may end before its mapping does.
+    std::byte* pointer = (*pinned_)->local(remote);
+    if (!window().has_backing() && !is_accessible({pointer, 1}, Access::read_only)) {
+        return failure(UCS_ERR_INVALID_ADDR,
+                       "0x%llx in pid %d has no page in its shared file; "
+                       "extend the file, or make room for it",
+                       raw(remote), window().owner()->link().pid());
+    }
+    return pointer;
 }
 
 }  // namespace zipc::host

@@ -238,6 +238,21 @@ TEST_F(UserMapping, FileShorterThanItsMappingGivesAnErrorAndNoSignal)
     });
 }
 
+TEST_F(UserMapping, NoPointerIsGivenPastTheEndOfTheFile)
+{
+    run_alone([] {
+        UctSession session;
+        const UserMemory memory(MemorySource::memfd, space);
+        const UctWindow window(session, memory.bytes());
+        ASSERT_EQ(::ftruncate(memory.file(), space / 2), 0);
+        UctRemote remote(session, session.connect(session.address()), window.offer());
+        std::byte* pointer = nullptr;
+        EXPECT_EQ(remote.pointer(space / 2 - 1, &pointer), UCS_OK);
+        EXPECT_EQ(remote.pointer(space / 2, &pointer), UCS_ERR_INVALID_ADDR);
+        EXPECT_TRUE(logged_once("extend the file"));
+    });
+}
+
 // A process loses its locks on a file when it closes any descriptor of that file.
 TEST_F(UserMapping, EachSidesLockOnTheFileSurvives)
 {
