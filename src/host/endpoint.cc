@@ -29,9 +29,7 @@ Endpoint::~Endpoint()
             std::this_thread::sleep_for(std::chrono::microseconds(50));
         }
         while (transfers_.has_finished()) {
-            if (const auto entry = transfers_.ledger().take_finished(); entry.done != nullptr) {
-                uct::complete(*entry.done, entry.status);
-            }
+            transfers_.ledger().complete_oldest();
         }
     });
 }
@@ -295,8 +293,9 @@ void Endpoint::check_peer() noexcept
     }
 }
 
-// Gives the number of events, or nothing if a completion destroyed the endpoint.
-std::optional<unsigned> Endpoint::run_completions()
+// Gives the number of events, or nothing if a completion destroyed the endpoint. Returning that
+// through memory would take longer than all else here.
+[[gnu::always_inline]] inline std::optional<unsigned> Endpoint::run_completions()
 {
     constexpr unsigned max_completions = 256;
     constexpr unsigned resumptions_per_look = 16;  // At the owner's pulse, which takes a clock.
@@ -310,9 +309,7 @@ std::optional<unsigned> Endpoint::run_completions()
     }
     unsigned events = 0;
     for (; events < max_completions && transfers_.has_finished(); ++events) {
-        if (const auto entry = transfers_.ledger().take_finished(); entry.done != nullptr) {
-            uct::complete(*entry.done, entry.status);
-        }
+        transfers_.ledger().complete_oldest();
         if (!waiting.visited_survives()) {
             return std::nullopt;
         }

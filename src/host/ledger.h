@@ -1,6 +1,6 @@
 #pragma once
 
-#include <uct/api/uct.h>
+#include "uct/objects.h"
 
 #include <cstdint>
 #include <deque>
@@ -17,19 +17,16 @@ public:
 
     enum class Kind : bool { transfer, flush };
 
-    struct Entry {
-        uct_completion_t* done;
-        std::uint64_t requests;  // Once sealed: how many of the line's it waits for.
-        ucs_status_t status;
-        Kind kind;
-    };
-
-    [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
+    [[nodiscard]] bool empty() const noexcept { return count_ == 0; }
 
     Ticket open(uct_completion_t* done, Kind kind = Kind::transfer)
     {
-        entries_.push_back({done, 0, UCS_OK, kind});
-        return Ticket{taken_ + entries_.size()};
+        // Field by field, here and below: copying a whole entry would wait for its separate stores.
+        Entry& entry = entries_.emplace_back();
+        entry.done = done;
+        entry.kind = kind;
+        ++unsealed_;
+        return Ticket{taken_ + ++count_};
     }
 
     // For an entry that was opened with none, in case its call should throw.
@@ -40,7 +37,8 @@ public:
     {
         const ucs_status_t status = entries_.back().status;
         entries_.pop_back();
-        sealed_ = std::min(sealed_, entries_.size());
+        --count_;
+        unsealed_ -= unsealed_ != 0 ? 1 : 0;
         return status;
     }
 
@@ -59,34 +57,44 @@ public:
     // From now on, the entries so far wait only for this many requests.
     void seal(std::uint64_t requests) noexcept
     {
-        for (; sealed_ < entries_.size(); ++sealed_) {
-            entries_[sealed_].requests = requests;
+        for (auto entry = entries_.rbegin(); unsealed_ != 0; --unsealed_, ++entry) {
+            entry->requests = requests;
         }
     }
 
     [[nodiscard]] bool has_finished(std::uint64_t requests_over) const noexcept
     {
-        return sealed_ != 0 && entries_.front().requests <= requests_over;
+        return count_ != unsealed_ && entries_.front().requests <= requests_over;
     }
 
-    Entry take_finished() noexcept
+    // Removes the oldest entry and runs its completion, which may destroy the ledger.
+    void complete_oldest()
     {
-        Entry entry = entries_.front();
+        const Entry& oldest = entries_.front();
+        uct_completion_t* done = oldest.done;
+        const bool is_flush = oldest.kind == Kind::flush;
+        const ucs_status_t status = oldest.status;
         entries_.pop_front();
-        --sealed_;
+        --count_;
         ++taken_;
-        if (entry.done == nullptr) {
-            fail(Ticket::posted, entry.status);
-        } else if (entry.kind == Kind::flush) {
-            entry.status = take_unreported();
+        if (done == nullptr) {
+            fail(Ticket::posted, status);
+        } else {
+            uct::complete(*done, is_flush ? take_unreported() : status);
         }
-        return entry;
     }
 
     [[nodiscard]] bool has_unreported() const noexcept { return unreported_ != UCS_OK; }
     ucs_status_t take_unreported() noexcept { return std::exchange(unreported_, UCS_OK); }
 
 private:
+    struct Entry {
+        uct_completion_t* done = nullptr;
+        std::uint64_t requests = 0;  // Once sealed: how many of the line's it waits for.
+        ucs_status_t status = UCS_OK;
+        Kind kind = Kind::transfer;
+    };
+
     [[nodiscard]] std::size_t index_of(Ticket ticket) const noexcept
     {
         return static_cast<std::uint64_t>(ticket) - taken_ - 1;
@@ -94,7 +102,8 @@ private:
 
     std::deque<Entry> entries_;
     std::uint64_t taken_ = 0;
-    std::size_t sealed_ = 0;
+    std::size_t count_ = 0;     // A deque takes long to count.
+    std::size_t unsealed_ = 0;  // The newest ones.
     ucs_status_t unreported_ = UCS_OK;
 };
 
