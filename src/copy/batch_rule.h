@@ -26,12 +26,14 @@ public:
     // `written` is the destination as its owner knows it: two mappings may show the same memory.
     [[nodiscard]] bool accepts(Range written) const noexcept
     {
-        if (written_.empty()) {
-            return true;
-        }
+        return written_.empty() ||
+               (!is_full() && size_class_of(written.length) == size_class_ && !overlaps(written));
+    }
+
+    [[nodiscard]] bool overlaps(Range written) const noexcept
+    {
         const auto next = first_ending_after(written.base);
-        return !is_full() && size_class_of(written.length) == size_class_ &&
-               (next == written_.end() || written.end() <= next->base);
+        return next != written_.end() && next->base < written.end();
     }
 
     void add(Range written)

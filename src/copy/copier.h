@@ -13,6 +13,9 @@ struct CopySettings {
     std::optional<unsigned> helpers;
 };
 
+// Of the copies that follow each other with no pause, up to the one at hand.
+enum class RunLength : std::uint8_t { within_the_cache, past_the_cache };
+
 // Decides how the CPU makes a copy: with which loop, and on how many threads.
 class Copier {
 public:
@@ -41,11 +44,13 @@ public:
     }
 
     // Scattered pieces are mostly out of the cache, where prefetching wins at any total length.
-    [[nodiscard]] CopyFunction loop_for(Pieces pieces) const noexcept
+    [[nodiscard]] CopyFunction loop_for(Pieces pieces, RunLength run) const noexcept
     {
-        return pieces.all().size > 1 && max_level2_length_ != 0 ? bulk_copy_
-                                                                : loop_for(pieces.length());
+        const bool is_cold = max_level2_length_ != 0 || run == RunLength::past_the_cache;
+        return pieces.all().size > 1 && is_cold ? bulk_copy_ : loop_for(pieces.length());
     }
+
+    [[nodiscard]] std::size_t bulk_threshold() const noexcept { return bulk_threshold_; }
 
     [[nodiscard]] bool may_split(std::size_t length) const noexcept
     {

@@ -76,6 +76,9 @@ void copy_by_lines(std::byte* to, ConstBytes from) noexcept
             }
         }
     }
+    for (; from.size - done >= cache_line; done += cache_line) {
+        Line::copy(to + done, from.data + done);
+    }
     _mm_sfence();
     std::memcpy(to + done, from.data + done, from.size - done);
 }

@@ -20,8 +20,8 @@ ucs_config_field_t* Config::fields()
          "stores with AVX2 or AVX-512. \"auto\" chooses by the processor.",
          offsetof(Config, copy_loop), UCS_CONFIG_TYPE_ENUM(copy_loop_names.data())},
         {"BULK_THRESH", "auto",
-         "The size from which copies use COPY_LOOP. \"auto\" is a third of the last-level cache,\n"
-         "and at most 12m.",
+         "The size from which a copy, or a run of them, uses COPY_LOOP. \"auto\" is a third of\n"
+         "the last-level cache, and at most 12m.",
          offsetof(Config, bulk_threshold), uct::size_parser()},
         {"HELPERS", "auto",
          "Threads that take parts of large copies; 0 turns splitting off. \"auto\" uses only idle\n"

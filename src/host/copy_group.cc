@@ -39,7 +39,7 @@ void CopyGroup::submit()
     if (pieces_.size() > 1) {
         mover_.counters().add(Counter::batches);
     }
-    carried_ = mover_.carry(direction_, {pieces_.data(), pieces_.size()}, *key_,
+    carried_ = mover_.carry(direction_, {pieces_.data(), pieces_.size()}, pace_.run_length(), *key_,
                             team_.is_worth_it(length_) ? &team_ : nullptr);
     if (!team_.is_out()) {
         finish(carried_.fault == 0);

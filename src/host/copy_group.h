@@ -2,6 +2,7 @@
 
 #include "host/ledger.h"
 #include "host/mover.h"
+#include "host/pace.h"
 #include "host/request_queue.h"
 #include "host/team.h"
 
@@ -12,10 +13,12 @@ namespace zipc::host {
 // finished.
 class CopyGroup {
 public:
-    CopyGroup(const Line& line, Mover& mover, Ledger& ledger, RequestQueue& requests) noexcept
+    CopyGroup(const Line& line, Mover& mover, Ledger& ledger, RequestQueue& requests,
+              const Pace& pace) noexcept
         : mover_(mover),
           ledger_(ledger),
           requests_(requests),
+          pace_(pace),
           team_(line, mover.runtime(), mover.counters())
     {
     }
@@ -31,6 +34,11 @@ public:
         return is_open() && direction == direction_ &&
                compare_keys(target.key->window().key(), key_->window().key()) == 0 &&
                rule_.accepts(written_by(direction, local, target));
+    }
+
+    [[nodiscard]] bool rewrites(Direction direction, Bytes local, Target target) const noexcept
+    {
+        return rule_.overlaps(written_by(direction, local, target));
     }
 
     // The group is empty, or accepts the piece. A full one is submitted.
@@ -57,6 +65,7 @@ private:
     Mover& mover_;
     Ledger& ledger_;
     RequestQueue& requests_;
+    const Pace& pace_;
     Team team_;
     Direction direction_ = Direction::put;
     std::optional<RemoteKey> key_;  // The caller may release its own.

@@ -162,6 +162,7 @@ private:
              !mover().try_unshared_copy(direction, local.first_piece(), target))) {
             return move_slowly(direction, local, target, done);
         }
+        iface_.bench().pace.lengthen_run(local.first_piece().size);
         return Transfers::may_end_with_its_call(direction, done) ? UCS_OK
                                                                  : complete_from_progress(*done);
     }
@@ -169,8 +170,9 @@ private:
     [[nodiscard]] bool may_join_a_batch(Direction direction, Bytes local,
                                         Target target) const noexcept
     {
-        return Pace::may_batch_mapped(local.size) &&
-               !iface_.bench().pace.repeats(CopyGroup::written_by(direction, local, target));
+        const Pace& pace = iface_.bench().pace;
+        return pace.may_batch_mapped(local.size) &&
+               !pace.repeats(CopyGroup::written_by(direction, local, target));
     }
 
     template <typename Start>

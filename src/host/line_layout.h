@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "copy/batch_rule.h"
+#include "copy/copier.h"
 #include "copy/pieces.h"
 #include "copy/split_job.h"
 #include "host/ring.h"
@@ -74,6 +75,7 @@ struct Board {
         std::uint32_t piece_count;
         std::uint32_t workers;  // The owner is the last.
         Direction direction;
+        RunLength run;
     };
 
     // As the initiator sees it.

@@ -56,7 +56,8 @@ bool Mover::try_unshared_copy(Direction direction, Bytes local, Target target)
 std::optional<ucs_status_t> Mover::move(Direction direction, Bytes local, Target target)
 {
     const Piece piece{local, target.address};
-    const Carried carried = carry(direction, {&piece, 1}, *target.key, nullptr);
+    const Carried carried =
+        carry(direction, {&piece, 1}, RunLength::within_the_cache, *target.key, nullptr);
     if (carried.fault == 0) {
         count(direction, local.size, carried);
         return UCS_OK;
@@ -83,7 +84,8 @@ bool Mover::apply(const Atomic& atomic, Target target, std::byte* result)
     return true;
 }
 
-Mover::Carried Mover::carry(Direction direction, Pieces pieces, RemoteKey& key, Team* team)
+Mover::Carried Mover::carry(Direction direction, Pieces pieces, RunLength run, RemoteKey& key,
+                            Team* team)
 {
     const RemoteWindow& window = key.window();
     const Owner& owner = *window.owner();
@@ -93,10 +95,10 @@ Mover::Carried Mover::carry(Direction direction, Pieces pieces, RemoteKey& key, 
         return {Carried::no_path, 0};
     }
     const std::size_t length = pieces.length();
-    Carrier carrier(direction, pieces, owner, pin.mapping(), runtime_.copier.loop_for(pieces),
+    Carrier carrier(direction, pieces, owner, pin.mapping(), runtime_.copier.loop_for(pieces, run),
                     Carrier::Here::trusted);
     if (team != nullptr) {
-        team->copy(direction, pieces, window, std::ref(carrier));
+        team->copy(direction, pieces, run, window, std::ref(carrier));
     } else {
         runtime_.copier.in_parts(length, [&carrier](Part part) { carrier(part); });
     }

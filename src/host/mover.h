@@ -83,7 +83,7 @@ public:
     bool apply(const Atomic& atomic, Target target, std::byte* result);
 
     // With a team, the owner may still be at work on a part when this returns.
-    Carried carry(Direction direction, Pieces pieces, RemoteKey& key, Team* team);
+    Carried carry(Direction direction, Pieces pieces, RunLength run, RemoteKey& key, Team* team);
     void count(Direction direction, std::size_t length, Carried carried) noexcept;
 
     [[nodiscard]] Pinner& pinner() noexcept { return pinner_; }

@@ -20,7 +20,7 @@ bool Team::is_worth_it(std::size_t length) const noexcept
            (length >= always_offered || line_.owner_is_polling());
 }
 
-void Team::copy(Direction direction, Pieces pieces, const RemoteWindow& window,
+void Team::copy(Direction direction, Pieces pieces, RunLength run, const RemoteWindow& window,
                 const SplitJob::CopyPart& copy_part)
 {
     length_ = pieces.length();
@@ -31,6 +31,7 @@ void Team::copy(Direction direction, Pieces pieces, const RemoteWindow& window,
     job.part_size = part_size_for(length_);
     job.workers = crew.size() + 2;
     job.direction = direction;
+    job.run = run;
     SplitJob parts({length_, job.part_size}, job.workers, board().cursors, copy_part);
     parts.rewind();
     post(job, pieces);

@@ -22,7 +22,7 @@ public:
     [[nodiscard]] bool is_worth_it(std::size_t length) const noexcept;
 
     // Returns when no part is left to claim. The owner may then still hold one.
-    void copy(Direction direction, Pieces pieces, const RemoteWindow& window,
+    void copy(Direction direction, Pieces pieces, RunLength run, const RemoteWindow& window,
               const SplitJob::CopyPart& copy_part);
 
     // A claimed part ends only when the owner is done with it, or has died.

@@ -17,7 +17,7 @@ Transfers::Transfers(Workbench& bench, Line line)
       bench_(bench),
       line_(std::move(line)),
       requests_(line_, ledger_, mover_.counters(), bench.errands),
-      group_(line_, mover_, ledger_, requests_)
+      group_(line_, mover_, ledger_, requests_, bench.pace)
 {
 }
 
@@ -207,6 +207,7 @@ ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<St
     const Ticket ticket = ledger_.open(nullptr);
     for (Stretch stretch : stretches) {
         bench_.pinner.note_use(stretch.target.key->window(), stretch.local.size);
+        bench_.pace.lengthen_run(stretch.local.size);
         if (ledger_.has_failed(ticket)) {
             break;
         }
@@ -245,12 +246,13 @@ bool Transfers::is_clear_to_batch()
                                    owner().memory() != nullptr && requests_.wait_for_all());
 }
 
-// On the mapped path, only another core makes it pay.
+// On the mapped path, only the bulk loop or another core makes it pay.
 bool Transfers::is_worth_gathering(const RemoteWindow& window, std::size_t length)
 {
     return !bench_.pinner.expects_mapping(window) ||
-           (Pace::may_batch_mapped(length) &&
-            ((group_.team().is_willing() && line_.owner_is_polling()) ||
+           (bench_.pace.may_batch_mapped(length) &&
+            (bench_.pace.run_length() == RunLength::past_the_cache ||
+             (group_.team().is_willing() && line_.owner_is_polling()) ||
              bench_.runtime.copier.has_helpers()));
 }
 
@@ -261,6 +263,9 @@ void Transfers::take(Ticket ticket, Direction direction, Stretch& stretch, Compa
     if (group_.accepts(direction, stretch.local, stretch.target)) {
         group_.add(ticket, direction, std::exchange(stretch.local, {}), stretch.target);
         return;
+    }
+    if (group_.rewrites(direction, stretch.local, stretch.target)) {
+        bench_.pace.note_rewrite();
     }
     const Route route =
         route_for(window, stretch.local.size, company == Company::run ? 0 : max_served_by_choice);

@@ -11,7 +11,10 @@ struct Workbench {
     static constexpr std::size_t max_buffered = RequestRing::max_length;
 
     Workbench(Runtime& shared_runtime, Errands& own_errands)
-        : runtime(shared_runtime), errands(own_errands), pinner(runtime, counters)
+        : runtime(shared_runtime),
+          errands(own_errands),
+          pace(runtime.copier),
+          pinner(runtime, counters)
     {
     }
 

@@ -51,7 +51,7 @@ Volunteer::Turn Volunteer::take_parts(Runtime& runtime, const Client& client)
     }
     const Pieces pieces(pieces_.data(), pieces_.size());
     Carrier carrier(opposite(job_.direction), pieces, *initiator_, lease ? &**lease : nullptr,
-                    runtime.copier.loop_for(pieces),
+                    runtime.copier.loop_for(pieces, job_.run),
                     is_allocated_ ? Carrier::Here::allocated : Carrier::Here::doubtful);
     const SplitJob::CopyPart copy_part = std::ref(carrier);
     SplitJob job({pieces.length(), job_.part_size}, job_.workers, board.cursors, copy_part);

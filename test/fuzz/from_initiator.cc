@@ -140,7 +140,7 @@ std::size_t forge_job(const Subject& subject, const MockOwner& initiator, Board&
 {
     const Key& key = subject.keys()[input.below(subject.keys().size() - 1)];
     const Key buffer = initiator.key(MockOwner::Window::allocated);
-    Board::Job job{1, key.window, {}, buffer.range, 64 * KiB, 0, 2, Direction::put};
+    Board::Job job{1, key.window, {}, buffer.range, 64 * KiB, 0, 2, Direction::put, {}};
     job.buffer = input.one_in(2) ? buffer.window : WindowName{};
     job.direction = input.one_in(2) ? Direction::get : Direction::put;
     job.piece_count = 1 + input.below(8);

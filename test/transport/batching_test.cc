@@ -150,6 +150,39 @@ TEST_F(Batching, LongRunOfSmallPiecesLeavesAPollingOwnerForTheKernel)
     });
 }
 
+// The owner never polls and there are no helpers, so only the bulk loop is a reason to batch.
+TEST_F(Batching, MappedPiecesAreBatchedOnlyInARunThatOutgrowsTheCache)
+{
+    constexpr std::size_t piece = 4 * KiB + 24;
+    const auto batches_after = [this](std::size_t places, std::size_t pieces) {
+        {
+            UctSession session;
+            const UctWindow window(session, Backing::allocated, places * piece);
+            const UctRemote remote(session, session.connect(session.address()), window.offer());
+            Blob local = pattern(places * piece, 1);
+            for (std::size_t count = 0; count < pieces; ++count) {
+                const std::size_t at = count * 37 % places * piece;
+                EXPECT_GE(remote.start_put(all_of(local).slice(at, piece),
+                                           static_cast<std::int64_t>(at), Layout::zcopy, nullptr),
+                          0);
+            }
+            must(remote.flush());
+            EXPECT_TRUE(holds(window.bytes(), 1));
+        }
+        return counters().at("batches");
+    };
+    run_alone([&] {
+        set_variable("UCX_ZIPC_BULK_THRESH", "1m");
+        set_variable("UCX_ZIPC_HELPERS", "0");
+        EXPECT_EQ(batches_after(200, 200), 0);
+
+        // Each rewrite ends a batch, and the run then has to outgrow the cache again.
+        const std::uint64_t of_rewrites = batches_after(8, 2000);
+        EXPECT_LE(of_rewrites, 2000 * piece / MiB);
+        EXPECT_GT(batches_after(3000, 3000), of_rewrites);
+    });
+}
+
 TEST_F(Batching, OverwritesAndReadsKeepTheirOrder)
 {
     run_alone([] {
