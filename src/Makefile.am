@@ -122,6 +122,8 @@ libzipc_core_la_SOURCES = \
 	src/host/outbox.h \
 	src/host/own_windows.h \
 	src/host/pace.h \
+	src/host/page_tables.cc \
+	src/host/page_tables.h \
 	src/host/peer_mapping.cc \
 	src/host/peer_mapping.h \
 	src/host/pinner.cc \

@@ -37,6 +37,7 @@ unit_tests_SOURCES = \
 	test/unit/copy_test.cc \
 	test/unit/host_test.cc \
 	test/unit/line_test.cc \
+	test/unit/page_tables_test.cc \
 	test/unit/peer_test.cc \
 	test/unit/rcache_test.cc \
 	test/unit/window_test.cc

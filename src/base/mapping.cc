@@ -1,5 +1,6 @@
 #include "base/mapping.h"
 
+#include "base/ids.h"
 #include "base/limits.h"
 
 #include <fcntl.h>
@@ -7,6 +8,27 @@
 #include <sys/stat.h>
 
 namespace zipc {
+namespace {
+
+constexpr std::size_t huge_page = 2 * MiB;
+
+// Tries to start a large shared mapping where a fault's pages do, or each aligned block in it would
+// take two faults. The kernel fills the address space downwards, so the room below is mostly free.
+std::byte* map_aligned(std::size_t size, Access access, int flags, int file, std::size_t offset)
+{
+    const auto map_near = [&](std::byte* wish) {
+        auto* start =
+            ::mmap(wish, size, static_cast<int>(access), flags, file, static_cast<off_t>(offset));
+        return start != MAP_FAILED ? static_cast<std::byte*>(start) : nullptr;
+    };
+    std::byte* start = map_near(nullptr);
+    const std::size_t excess = raw(address_of(start)) % Mapping::fault_size;
+    const bool moves = excess != 0 && size >= huge_page && flags == MAP_SHARED &&
+                       access == Access::read_write && ::munmap(start, size) == 0;
+    return moves ? map_near(start - excess) : start;
+}
+
+}  // namespace
 
 std::size_t page_size() noexcept
 {
@@ -40,16 +62,15 @@ Result<std::size_t> sealed_size(const Descriptor& file)
 
 Result<Mapping> Mapping::map(std::size_t size, Access access, int flags, int descriptor)
 {
-    auto* start = ::mmap(nullptr, size, static_cast<int>(access), flags, descriptor, 0);
-    if (start == MAP_FAILED) {
+    std::byte* start = map_aligned(size, access, flags, descriptor, 0);
+    if (start == nullptr) {
         return system_failure("map memory");
     }
     // Only advice: it takes effect where the administrator has allowed huge pages.
-    constexpr std::size_t huge_page = 2 * MiB;
     if (size >= huge_page && access == Access::read_write) {
         ::madvise(start, size, MADV_HUGEPAGE);
     }
-    return Mapping({static_cast<std::byte*>(start), size});
+    return Mapping({start, size});
 }
 
 Result<Mapping> Mapping::of_file(const Descriptor& file, std::size_t size, Access access,
@@ -91,13 +112,12 @@ Result<Mapping> Mapping::of_page_near(Address wish)
 
 Result<Mapping> Mapping::of_unsealed_file(int file, std::size_t offset, std::size_t size)
 {
-    auto* start = ::mmap(nullptr, size, static_cast<int>(Access::read_write), MAP_SHARED, file,
-                         static_cast<off_t>(offset));
-    if (start == MAP_FAILED) {
+    std::byte* start = map_aligned(size, Access::read_write, MAP_SHARED, file, offset);
+    if (start == nullptr) {
         return system_failure("map a peer's shared file");
     }
     ::madvise(start, size, MADV_DONTFORK);
-    return Mapping({static_cast<std::byte*>(start), size});
+    return Mapping({start, size});
 }
 
 Result<Mapping> Mapping::of_segment(int system_v_id)

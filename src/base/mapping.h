@@ -26,6 +26,8 @@ enum class OnFork { drop, keep };
 // Owns a range of mapped memory.
 class Mapping {
 public:
+    static constexpr std::size_t fault_size = 64 * KiB;  // What one fault on shared memory maps.
+
     static Result<Mapping> of_file(const Descriptor& file, std::size_t size, Access access,
                                    OnFork on_fork = OnFork::drop);
     static Result<Mapping> of_private_memory(std::size_t size);

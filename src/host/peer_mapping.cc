@@ -1,7 +1,6 @@
 #include "host/peer_mapping.h"
 
 #include "base/limits.h"
-#include "base/own_memory.h"
 #include "host/exports.h"
 #include "host/user_mappings.h"
 
@@ -70,22 +69,6 @@ Result<PeerMapping> PeerMapping::open_users(const RemoteWindow& window, Link::Ti
         return misplaced_memory();
     }
     return PeerMapping({window, reply.range, name.slot}, std::move(region->mapping), region->start);
-}
-
-bool PeerMapping::populate_chunks(std::size_t first, std::size_t end) noexcept
-{
-    // For reading, because on shared memory that maps pages writable too, and many to a fault. On a
-    // kernel that lacks the call, ordinary faults do the work.
-    const std::size_t offset = first * chunk_size;
-    const Bytes chunks{mapping_.data() + offset,
-                       std::min(end * chunk_size, mapping_.size()) - offset};
-    if (const int code = populate_pages(chunks, Access::read_only); code != 0 && code != EINVAL) {
-        return false;
-    }
-    for (std::size_t chunk = first; chunk < end; ++chunk) {
-        populated_[chunk].store(true, std::memory_order_relaxed);
-    }
-    return true;
 }
 
 }  // namespace zipc::host
