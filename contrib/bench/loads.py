@@ -36,8 +36,8 @@ class Step:
         return f"{self.operation}:{self.size}:{self.blocks}:{self.passes}"
 
     def moved_bytes(self) -> int:
-        """With the first pass, and the warm-up that comes before any warm pass."""
-        return self.size * self.blocks * (self.passes + 2 if self.passes else 1)
+        """With the first pass, and a warm-up as long as the warm passes."""
+        return self.size * self.blocks * (1 + 2 * self.passes)
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _large_steps(target: float) -> list[Step]:
 
 
 def _kv_step(operation: Literal["put", "get"], size: int, target: float | None) -> Step:
-    return Step(operation, size, 64 * MIB // size, 2, {"warm": target})
+    return Step(operation, size, 64 * MIB // size, 6, {"warm": target})
 
 
 GIB = 1024 * MIB

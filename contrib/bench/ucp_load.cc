@@ -19,13 +19,14 @@ using namespace zipc;
 using namespace zipc::bench;
 using namespace zipc::test;
 
-// The warm-up gives lazy work, such as mapping on reuse, a pass to itself.
+// The warm-up is for lazy work, such as mapping on reuse. It is as long as the warm phase, because
+// each process fills its own page tables, and parts go to either.
 enum class Phase : unsigned { first, warm_up, warm };
 constexpr std::array phases{Phase::first, Phase::warm_up, Phase::warm};
 
 // One phase of one step.
 struct Round {
-    [[nodiscard]] std::size_t passes() const { return phase == Phase::warm ? step.passes : 1; }
+    [[nodiscard]] std::size_t passes() const { return phase == Phase::first ? 1 : step.passes; }
 
     std::size_t step_index;
     Phase phase;
