@@ -104,6 +104,8 @@ libzipc_core_la_SOURCES = \
 	src/host/domain.h \
 	src/host/endpoint.cc \
 	src/host/endpoint.h \
+	src/host/endpoint_messages.cc \
+	src/host/endpoint_transfers.cc \
 	src/host/errands.cc \
 	src/host/errands.h \
 	src/host/exports.cc \

@@ -1,3 +1,5 @@
+// An endpoint's life: connecting, order, progress and failure.
+
 #include "host/endpoint.h"
 
 #include <thread>
@@ -34,22 +36,6 @@ Endpoint::~Endpoint()
     });
 }
 
-// Every put, get and atomic that leaves the fast path starts here.
-template <typename Start>
-auto Endpoint::transfer(const Start& start) -> decltype(start())
-{
-    if (backlog_.blocks_new_work() || !is_past_message_fence()) {
-        return UCS_ERR_NO_RESOURCE;
-    }
-    is_clear_ = false;
-    const auto result = start();
-    if (result != UCS_ERR_NO_RESOURCE) {
-        backlog_.end_turn();
-    }
-    take_stock();
-    return result;
-}
-
 void Endpoint::take_stock() noexcept
 {
     if (!is_idle()) {
@@ -59,126 +45,6 @@ void Endpoint::take_stock() noexcept
         iface_.note_unreported_failure();
     }
     is_clear_ = transfers_.is_quiet() && backlog_.empty() && !awaited_messages_;
-}
-
-ucs_status_t Endpoint::move_slowly(Direction direction, Bytes local, Target target)
-{
-    if (is_clear_ && mover().try_unshared_copy(direction, local, target)) {
-        return UCS_OK;
-    }
-    return transfer([&] { return transfers_.move_short(direction, local, target); });
-}
-
-ucs_status_t Endpoint::move_slowly(Direction direction, uct::IoVector local, Target target,
-                                   uct_completion_t* done)
-{
-    // As a whole first, or a length that overflows would be cut into no end of pieces.
-    if (!local.is_one_piece()) {
-        if (const auto status = mover().check(target, local.length()); status != UCS_OK) {
-            return status;
-        }
-    }
-    stretches_.clear();
-    static_cast<void>(local.for_each_piece([&](Bytes piece, std::size_t offset, uct_mem_h) {
-        stretches_.push_back({piece, {target.address + offset, target.key}});
-        return UCS_OK;
-    }));
-    return move_stretches(direction, done);
-}
-
-ucs_status_t Endpoint::move_stretches(Direction direction, uct_completion_t* done)
-{
-    // A batch has no order within it, and a fence may lie anywhere among queued operations.
-    const bool may_batch =
-        iface_.runtime().settings.batch && !(awaits_transfers_ && backlog_.is_running());
-    return transfer([&] {
-        return transfers_.move_zero_copy(
-            direction, stretches_, done,
-            may_batch ? Transfers::Timing::may_batch : Transfers::Timing::at_once);
-    });
-}
-
-ucs_status_t Endpoint::complete_from_progress(uct_completion_t& done)
-{
-    transfers_.complete_after_all(done, Ledger::Kind::transfer);
-    backlog_.ask_for_progress();
-    return UCS_INPROGRESS;
-}
-
-ssize_t Endpoint::put(uct::Packer pack, Target target)
-{
-    // The length is known only afterwards, so packing in place needs room for the longest.
-    std::size_t length = 0;
-    if (is_clear_ && mover().if_mapped(target, Workbench::max_buffered,
-                                       [&](std::byte* to) { length = pack(to); })) {
-        mover().counters().add(Counter::mapped_put_bytes, length);
-        return static_cast<ssize_t>(length);
-    }
-    return transfer([&] { return transfers_.put_packed(pack, target); });
-}
-
-ucs_status_t Endpoint::get_slowly(uct::Unpacker unpack, std::size_t length, Target target,
-                                  uct_completion_t* done)
-{
-    return transfer([&] { return transfers_.get_unpacked(unpack, length, target, done); });
-}
-
-// From 1.16, UCP aborts the process if the call of an atomic fails. So the failure goes to its
-// completion or, if there is none, to the next flush.
-ucs_status_t Endpoint::apply_slowly(const Atomic& atomic, Target target, std::byte* result,
-                                    uct_completion_t* done)
-{
-    return transfer([&] {
-        const ucs_status_t status = transfers_.apply(atomic, target, result, done);
-        if (likely(!UCS_STATUS_IS_ERR(status) || status == UCS_ERR_NO_RESOURCE)) {
-            return status;
-        }
-        if (done != nullptr) {
-            return uct::fail_from_progress(*this, *done, status);
-        }
-        transfers_.ledger().fail(Ledger::Ticket::posted, status);
-        return result == nullptr ? UCS_OK : UCS_INPROGRESS;
-    });
-}
-
-ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector payload)
-{
-    const std::size_t length = header.size + std::min(payload.length(), SIZE_MAX / 2);
-    if (unlikely(raw(id) >= UCT_AM_ID_MAX || length > RingLayout::max_long)) {
-        return refuse_message(id, length, RingLayout::max_long);
-    }
-    RingWriter& writer = outbox_.writer();
-    const bool is_short = length <= RingLayout::max_short;
-    if (holds_messages() ||
-        !(is_short ? writer.has_room_for_short() : writer.has_room_for_long())) {
-        return out_of_room();
-    }
-    std::byte* space = is_short ? writer.short_space() : writer.long_space();
-    copy_small(space, header);
-    const ucs_status_t status =
-        payload.for_each_piece([&](Bytes piece, std::size_t offset, uct_mem_h) {
-            copy_small(space + header.size + offset, {piece.data, piece.size});
-            return UCS_OK;
-        });
-    publish(id, length);
-    return status;
-}
-
-ssize_t Endpoint::send(uct::AmId id, uct::Packer pack)
-{
-    RingWriter& writer = outbox_.writer();
-    if (unlikely(holds_messages() || !writer.has_room_for_long())) {
-        return out_of_room();
-    }
-    const std::size_t length = pack(writer.long_space());
-    if (unlikely(raw(id) >= UCT_AM_ID_MAX || length > RingLayout::max_long)) {
-        return refuse_message(id, length, RingLayout::max_long);
-    }
-    if (length <= RingLayout::max_short) {
-        std::memcpy(writer.short_space(), writer.long_space(), length);
-    }
-    publish(id, length);
-    return static_cast<ssize_t>(length);
 }
 
 ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* done)
@@ -351,38 +217,6 @@ unsigned Endpoint::resume()
     }
     take_stock();
     return *completions + *turns;
-}
-
-// UCP 1.13 aborts on most errors from a send, so the loss of the receiver is first told to the
-// error handler, from progress. Only after that do sends fail.
-ucs_status_t Endpoint::out_of_room() noexcept
-{
-    if (failed_) {
-        return UCS_ERR_CONNECTION_RESET;
-    }
-    queue_awaits_ring_ = queue_awaits_ring_ || backlog_.is_running();
-    check_peer();
-    return UCS_ERR_NO_RESOURCE;
-}
-
-ucs_status_t Endpoint::refuse_message(uct::AmId id, std::size_t length, std::size_t limit)
-{
-    mover().counters().add(Counter::refused_operations);
-    return report(failure(UCS_ERR_INVALID_PARAM,
-                          "active message id %llu or length %zu is out of range; "
-                          "keep ids below %lu and this kind of message within %zu bytes",
-                          raw(id), length, UCT_AM_ID_MAX, limit));
-}
-
-ucs_status_t Endpoint::report_lost_messages()
-{
-    if (std::exchange(loss_reported_, true)) {
-        return UCS_ERR_CONNECTION_RESET;
-    }
-    return report(failure(UCS_ERR_CONNECTION_RESET,
-                          "pid %d has exited or destroyed its worker with messages unread; "
-                          "close the endpoint to it",
-                          transfers_.owner().link().pid()));
 }
 
 }  // namespace zipc::host

@@ -1,0 +1,79 @@
+// An endpoint's active messages, where they leave the fast path.
+
+#include "host/endpoint.h"
+
+namespace zipc::host {
+
+ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector payload)
+{
+    const std::size_t length = header.size + std::min(payload.length(), SIZE_MAX / 2);
+    if (unlikely(raw(id) >= UCT_AM_ID_MAX || length > RingLayout::max_long)) {
+        return refuse_message(id, length, RingLayout::max_long);
+    }
+    RingWriter& writer = outbox_.writer();
+    const bool is_short = length <= RingLayout::max_short;
+    if (holds_messages() ||
+        !(is_short ? writer.has_room_for_short() : writer.has_room_for_long())) {
+        return out_of_room();
+    }
+    std::byte* space = is_short ? writer.short_space() : writer.long_space();
+    copy_small(space, header);
+    const ucs_status_t status =
+        payload.for_each_piece([&](Bytes piece, std::size_t offset, uct_mem_h) {
+            copy_small(space + header.size + offset, {piece.data, piece.size});
+            return UCS_OK;
+        });
+    publish(id, length);
+    return status;
+}
+
+ssize_t Endpoint::send(uct::AmId id, uct::Packer pack)
+{
+    RingWriter& writer = outbox_.writer();
+    if (unlikely(holds_messages() || !writer.has_room_for_long())) {
+        return out_of_room();
+    }
+    const std::size_t length = pack(writer.long_space());
+    if (unlikely(raw(id) >= UCT_AM_ID_MAX || length > RingLayout::max_long)) {
+        return refuse_message(id, length, RingLayout::max_long);
+    }
+    if (length <= RingLayout::max_short) {
+        std::memcpy(writer.short_space(), writer.long_space(), length);
+    }
+    publish(id, length);
+    return static_cast<ssize_t>(length);
+}
+
+// UCP 1.13 aborts on most errors from a send, so the loss of the receiver is first told to the
+// error handler, from progress. Only after that do sends fail.
+ucs_status_t Endpoint::out_of_room() noexcept
+{
+    if (failed_) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    queue_awaits_ring_ = queue_awaits_ring_ || backlog_.is_running();
+    check_peer();
+    return UCS_ERR_NO_RESOURCE;
+}
+
+ucs_status_t Endpoint::refuse_message(uct::AmId id, std::size_t length, std::size_t limit)
+{
+    mover().counters().add(Counter::refused_operations);
+    return report(failure(UCS_ERR_INVALID_PARAM,
+                          "active message id %llu or length %zu is out of range; "
+                          "keep ids below %lu and this kind of message within %zu bytes",
+                          raw(id), length, UCT_AM_ID_MAX, limit));
+}
+
+ucs_status_t Endpoint::report_lost_messages()
+{
+    if (std::exchange(loss_reported_, true)) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    return report(failure(UCS_ERR_CONNECTION_RESET,
+                          "pid %d has exited or destroyed its worker with messages unread; "
+                          "close the endpoint to it",
+                          transfers_.owner().link().pid()));
+}
+
+}  // namespace zipc::host
