@@ -3,6 +3,12 @@
 
 source_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# A script's opening comment is its help.
+if [[ ${1:-} == -h || ${1:-} == --help ]]; then
+    sed -n '1d; /^# shellcheck/q; /^#/!q; s/^# \?//p' "$0"
+    exit
+fi
+
 # Installs those of the Debian packages that are missing. Only then does it need root.
 install_packages() {
     if ! command -v dpkg-query >/dev/null; then

@@ -11,7 +11,17 @@ install_build_packages
 configure_build "$build" "$@"
 compile_by_folder "$build"
 programs=$(make_variable "$build" TESTS)
-[[ -z ${SUITES:-} ]] || programs=$(xargs -n 1 <<<"$programs" | grep -E "^(${SUITES// /|})-" | xargs)
+if [[ -n ${SUITES:-} ]]; then
+    available=$(xargs -n 1 <<<"$programs")
+    programs=
+    IFS=' ,' read -ra suites <<<"${SUITES,,}"
+    for suite in "${suites[@]}"; do
+        programs+=${programs:+ }$(grep -Fx -e "$suite-tests" -e "$suite-tests.test" <<<"$available") || {
+            echo "This build has no suite '$suite'; SUITES takes: $(cut -d- -f1 <<<"$available" | xargs)" >&2
+            exit 2
+        }
+    done
+fi
 echo "$programs" >"$build/programs"
 echo "Building and testing in $build"
 status=0

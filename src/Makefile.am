@@ -259,6 +259,7 @@ zipc_SOURCES = \
 	src/tools/doctor_surroundings.cc \
 	src/tools/environment.cc \
 	src/tools/environment.h \
+	src/tools/files.h \
 	src/tools/found_ucx.cc \
 	src/tools/found_ucx.h \
 	src/tools/gpu.cc \

@@ -77,7 +77,8 @@ public:
         : file_(directory / (".draft-" + std::to_string(::getpid()))), made_{file_}
     {
         std::error_code unknown;
-        for (fs::path above = directory; !fs::exists(above, unknown); above = above.parent_path()) {
+        for (fs::path above = directory; !fs::exists(fs::symlink_status(above, unknown));
+             above = above.parent_path()) {
             made_.push_back(above);
         }
     }

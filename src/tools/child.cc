@@ -62,7 +62,8 @@ std::string Transcript::complaint() const
     for (const std::string mark : {" zipc: ", " ERROR ", "zipc: ", " WARN  "}) {
         for (const std::string& line : lines) {
             if (const std::size_t at = line.find(mark); at != std::string::npos) {
-                return line.substr(at + mark.size());
+                return line.substr(
+                    std::min(line.find_first_not_of(' ', at + mark.size()), line.size()));
             }
         }
     }

@@ -2,6 +2,7 @@
 
 #include "tools/adopt.h"
 #include "tools/doctor.h"
+#include "tools/files.h"
 #include "tools/json.h"
 #include "tools/stat.h"
 
@@ -87,7 +88,8 @@ ExitCode watch(pid_t pid, Schedule schedule, Format format)
         if (earlier) {
             std::this_thread::sleep_for(schedule.interval);
         }
-        std::optional<Snapshot> snapshot = job.look();
+        std::optional<Snapshot> snapshot =
+            job.look(earlier ? WatchedJob::Wait::while_it_lives : WatchedJob::Wait::briefly);
         if (!snapshot) {
             std::cerr << "zipc: pid " << pid << " has exited or closed UCX\n";
             return earlier ? ExitCode::success : ExitCode::failure;
@@ -101,7 +103,7 @@ ExitCode watch(pid_t pid, Schedule schedule, Format format)
 ExitCode benchmark(const BenchOptions& options, const fs::path& plot, Format format)
 {
     // Before the work, and without touching an earlier plot.
-    if (::access((fs::exists(plot) ? plot : fs::absolute(plot).parent_path()).c_str(), W_OK) != 0) {
+    if (!could_write(plot)) {
         cannot_write_plot(plot);
     }
     const Comparison comparison = compare(options);

@@ -32,7 +32,7 @@ struct Diagnosis {
     void add_complaint(std::string check, Verdict verdict, const std::string& opening,
                        const std::string& complaint, std::string usual_remedy)
     {
-        const std::size_t cut = complaint.find("; ");
+        const std::size_t cut = complaint.rfind("; ");
         add(std::move(check), verdict, opening + complaint.substr(0, cut),
             cut == std::string::npos ? std::move(usual_remedy) : complaint.substr(cut + 2));
     }

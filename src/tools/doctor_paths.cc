@@ -2,7 +2,10 @@
 
 #include "base/bytes.h"
 #include "tools/doctor.h"
+#include "tools/files.h"
 #include "tools/trial.h"
+
+#include <cstring>
 
 namespace zipc::tool {
 namespace {
@@ -79,13 +82,20 @@ public:
     // With the user's own settings, wherever they come from.
     void check_selection()
     {
-        const std::string transports = current_value("UCX_TLS");
-        const std::string setting =
-            transports.empty() ? "with UCX_TLS unset" : "with UCX_TLS=" + transports;
-        if (!carried_by_zipc(try_out(Memory::allocated, launched_))) {
-            diagnosis_.add(
-                "selection", Verdict::failure, "UCX does not choose zipc " + setting,
-                "set UCX_TLS=zipc,self, or add zipc to your list; 'sm' does not include it");
+        const char* transports = std::getenv("UCX_TLS");
+        const std::string setting = transports == nullptr
+                                        ? "with UCX_TLS unset"
+                                        : std::string("with UCX_TLS=") + transports;
+        std::vector<Variable> variables = launched_;
+        variables.push_back({"UCX_WARN_UNUSED_ENV_VARS", "y"});
+        const TrialResult result = try_out(Memory::allocated, variables);
+        check_settings(result.transcript);
+        if (!carried_by_zipc(result)) {
+            diagnosis_.add("selection", Verdict::failure, "UCX does not choose zipc " + setting,
+                           transports == nullptr
+                               ? "set UCX_TLS=zipc,self, and look for another value in a ucx.conf"
+                               : "set UCX_TLS=zipc,self, or add zipc to your list in lower case; "
+                                 "'sm' does not include it");
             return;
         }
         diagnosis_.add("selection", Verdict::ok, "UCX chooses zipc " + setting);
@@ -99,10 +109,30 @@ public:
     }
 
 private:
+    void check_settings(const Transcript& transcript)
+    {
+        for (const std::string& line : transcript.lines) {
+            const std::size_t at = line.find("unused env");
+            if (at != std::string::npos && line.find("UCX_ZIPC_", at) != std::string::npos) {
+                diagnosis_.add("settings", Verdict::warning, line.substr(at),
+                               "check the spelling against 'zipc run ucx_info -c'");
+                break;
+            }
+        }
+        const std::filesystem::path report = current_value("UCX_ZIPC_REPORT");
+        if (!report.empty() && !could_write(report)) {
+            const std::string cause = std::strerror(errno);
+            diagnosis_.add("settings", Verdict::warning,
+                           "cannot write " + report.string() + ": " + cause,
+                           "name another file in UCX_ZIPC_REPORT");
+        }
+    }
+
     [[nodiscard]] std::string remedy_for_unopened(const std::string& complaint) const
     {
         if (complaint.rfind("Invalid value", 0) == 0) {
-            return "correct or unset that variable, whose full name starts with UCX_";
+            return "correct or unset that variable, whose full name starts with UCX_ (for zipc's "
+                   "own, UCX_ZIPC_)";
         }
         if (ucx_.is_renamed()) {
             return "run 'zipc adopt' on " + ucx_.libucp.parent_path().string();

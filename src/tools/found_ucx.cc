@@ -4,6 +4,7 @@
 #include "tools/library.h"
 
 #include <ucp/api/ucp.h>
+#include <unistd.h>
 
 #include <iostream>
 #include <sstream>
@@ -34,10 +35,11 @@ std::optional<fs::path> libucp_under(const fs::path& directory)
     return std::nullopt;
 }
 
-// By libuct, which a module needs too. The lines read "libuct.so.0 => PATH (ADDRESS)".
+// By libuct, which a module needs too. The lines read "libuct.so.0 => PATH (ADDRESS)". Given a
+// link, ldd would take the program's $ORIGIN from where the link is.
 std::optional<fs::path> libucp_used_by(const fs::path& program)
 {
-    for (const std::string& line : run_child({"ldd", fs::absolute(program)}).tagged("\tlibuct")) {
+    for (const std::string& line : run_child({"ldd", fs::canonical(program)}).tagged("\tlibuct")) {
         if (const std::size_t start = line.find('/'); start != std::string::npos) {
             return libucp_under(
                 fs::path(line.substr(start, line.rfind(" (") - start)).parent_path());
@@ -50,8 +52,10 @@ std::optional<fs::path> on_path(const std::string& program)
 {
     std::istringstream directories(current_value("PATH"));
     for (std::string directory; std::getline(directories, directory, ':');) {
-        if (std::error_code unknown; fs::is_regular_file(fs::path(directory) / program, unknown)) {
-            return fs::path(directory) / program;
+        const fs::path file = fs::path(directory) / program;
+        if (std::error_code unknown;
+            fs::is_regular_file(file, unknown) && ::access(file.c_str(), X_OK) == 0) {
+            return file;
         }
     }
     return std::nullopt;
@@ -68,8 +72,8 @@ fs::path libucp_named_by(const std::string& wanted)
                                                : libucp_used_by(*path);
     if (!found) {
         throw std::runtime_error("'" + wanted +
-                                 "' neither holds UCX nor links with it; name UCX's prefix with "
-                                 "--ucx");
+                                 "' neither holds UCX nor links with it; give --ucx UCX's prefix, "
+                                 "or a Python wheel's *.libs directory");
     }
     return *found;
 }
@@ -82,8 +86,9 @@ FoundUcx FoundUcx::find(const std::string& wanted, const Installation& installat
     if (!wanted.empty()) {
         ucx.libucp = libucp_named_by(wanted);
         ucx.found_by = "--ucx";
-    } else if (const auto info = on_path("ucx_info")) {
-        ucx.libucp = libucp_named_by(*info);
+    } else if (const auto info = on_path("ucx_info");
+               const auto its = info ? libucp_used_by(*info) : std::nullopt) {
+        ucx.libucp = *its;
         ucx.found_by = "the ucx_info on the PATH";
     } else if (const auto own =
                    libucp_used_by(installation.module(installation.releases().back()))) {

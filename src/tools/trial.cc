@@ -18,12 +18,13 @@ TrialResult run_trial(const Trial& trial, std::vector<Variable> variables)
     for (const std::size_t size : trial.sizes) {
         words.push_back(std::to_string(size));
     }
-    variables.insert(variables.end(), {{"UCX_ZIPC_REPORT", "/dev/stdout"},
-                                       {"UCX_LOG_FILE", "stdout"},
-                                       {"UCX_LOG_LEVEL", "warn"},
-                                       {"UCX_NET_DEVICES", "lo"},
-                                       {"UCX_HANDLE_ERRORS", "none"},
-                                       {"UCX_WARN_UNUSED_ENV_VARS", "n"}});
+    // The last value of a variable holds, so the caller may change these.
+    variables.insert(variables.begin(), {{"UCX_ZIPC_REPORT", "/dev/stdout"},
+                                         {"UCX_LOG_FILE", "stdout"},
+                                         {"UCX_LOG_LEVEL", "warn"},
+                                         {"UCX_NET_DEVICES", "lo"},
+                                         {"UCX_HANDLE_ERRORS", "none"},
+                                         {"UCX_WARN_UNUSED_ENV_VARS", "n"}});
     TrialResult result{run_self(words, variables), {}, {}};
     for (const std::string& report : result.transcript.tagged("{")) {
         for (const auto& [name, value] : parse_report('{' + report).by_name) {

@@ -117,15 +117,15 @@ WatchedJob::WatchedJob(pid_t pid)
     }
 }
 
-std::optional<Snapshot> WatchedJob::look() const
+std::optional<Snapshot> WatchedJob::look(Wait wait) const
 {
     // If this fails, what is left to read says why.
     static_cast<void>(send_message(socket_, {WireVersion::current, StatusRequest::topic},
                                    bytes_of(StatusRequest{})));
+    const auto limit = wait == Wait::briefly ? std::chrono::milliseconds(patience).count() : -1;
     for (;;) {
         pollfd readable{socket_.get(), POLLIN, 0};
-        if (TEMP_FAILURE_RETRY(::poll(&readable, 1, std::chrono::milliseconds(patience).count())) !=
-            1) {
+        if (TEMP_FAILURE_RETRY(::poll(&readable, 1, static_cast<int>(limit))) != 1) {
             give_up(pid_, "does not answer; resume it if it is stopped");
         }
         const auto received = receive_message(socket_);

@@ -26,10 +26,12 @@ struct Snapshot {
 // the cause and the remedy.
 class WatchedJob {
 public:
+    enum class Wait { briefly, while_it_lives };  // For a job that is stopped.
+
     explicit WatchedJob(pid_t pid);
 
     // Nothing once the process has exited or closed UCX.
-    [[nodiscard]] std::optional<Snapshot> look() const;
+    [[nodiscard]] std::optional<Snapshot> look(Wait wait) const;
 
 private:
     pid_t pid_;

@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 
 #include <climits>
+#include <cmath>
 #include <iomanip>
 #include <iostream>
 
@@ -18,6 +19,12 @@ using Words = std::vector<std::string>;
 struct Misuse : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
+
+// CLI11 would read a leading zero as octal.
+std::string as_decimal(std::string number)
+{
+    return number.erase(0, std::min(number.find_first_not_of('0'), number.size() - 1));
+}
 
 // One command's options. Each command has a parser of its own, so that no word of a user's command
 // can be taken for one of ours.
@@ -68,7 +75,7 @@ ExitCode read_run(Parser& parser)
     parser.offer_mpi(mpi);
     parser.prefix_command()->footer(
         "After the options comes the command: zipc run [OPTIONS] [--] COMMAND [ARGUMENT...]\n"
-        "Your own settings are kept. UCX_TLS, which selects the transport, is never set.");
+        "Your own variables are kept. UCX_TLS, which selects the transport, is never set.");
     parser.read();
     Words command = parser.remaining();
     if (!command.empty() && command[0] == "--") {
@@ -127,19 +134,26 @@ ExitCode read_stat(Parser& parser)
     std::uint64_t count = 1;
     Format format = Format::text;
     parser.add_option("PID", pid, "A process that has zipc open, such as an MPI rank")
+        ->transform(as_decimal)
+        ->check(CLI::Range(1, INT_MAX).description(""))
         ->required()
         ->type_name("");
+    const std::map<std::string, double> units{{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}};
     const auto* repeats =
         parser
             .add_option("-i,--interval", seconds,
                         "Repeat until the process ends, with this many seconds between")
-            ->check(CLI::Range(1e-3, 86400.0).description(""))
+            ->transform(CLI::AsNumberWithUnit(units).description(""))
             ->type_name("SECONDS");
     const auto* limited = parser.add_option("-n,--count", count, "Stop after this many looks")
+                              ->transform(as_decimal)
                               ->check(CLI::Range(1, INT_MAX).description(""))
                               ->type_name("N");
     parser.offer_json(format);
     parser.read();
+    if (std::isnan(seconds) || seconds < 1e-3 || seconds > 86400) {
+        throw Misuse("--interval takes a number of seconds from 0.001 to 86400");
+    }
     return watch(
         pid, {std::chrono::duration<double>(seconds), *repeats && !*limited ? UINT64_MAX : count},
         format);
@@ -163,6 +177,7 @@ ExitCode read_bench(Parser& parser)
         ->check(CLI::Range(KiB, 1024 * MiB).description(""))
         ->type_name("SIZE");
     parser.add_option("--rounds", options.rounds, "Runs of each transport (default: 5)")
+        ->transform(as_decimal)
         ->check(CLI::Range(1, 1000).description(""))
         ->type_name("N");
     parser.add_option("--plot", plot, "The SVG file to write (default: zipc-bench.svg)")
@@ -242,21 +257,29 @@ No command selects the transport; UCX_TLS does:
     return text.str();
 }
 
+const Command* command_in(const Words& words)
+{
+    const auto is_named = [&](const Command& each) {
+        return !words.empty() && words[0] == each.name;
+    };
+    const auto* command = std::find_if(commands.begin(), commands.end(), is_named);
+    return command != commands.end() ? command : nullptr;
+}
+
 ExitCode dispatch(const Words& words)
 {
     if (words.empty()) {
         throw Misuse("no command given");
     }
-    if (words[0] == "--help" || words[0] == "-h") {
+    if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
         return print(usage());
     }
     if (words[0] == "--version") {
         return print("zipc " PACKAGE_VERSION ", built for UCX " + Installation().release_names() +
                      '\n');
     }
-    const auto* command = std::find_if(commands.begin(), commands.end(),
-                                       [&](const Command& each) { return words[0] == each.name; });
-    if (command == commands.end()) {
+    const Command* command = command_in(words);
+    if (command == nullptr) {
         throw Misuse("unknown command '" + words[0] + "'");
     }
     Parser parser(command->name, command->summary, {words.begin() + 1, words.end()});
@@ -275,20 +298,26 @@ ExitCode dispatch(const Words& words)
     }
 }
 
+ExitCode perform(const Words& words)
+{
+    try {
+        return dispatch(words);
+    } catch (const Misuse& error) {
+        const std::string command = command_in(words) != nullptr ? words[0] + ' ' : "";
+        std::cerr << "zipc: " << error.what() << "; see 'zipc " << command << "--help'\n";
+        return ExitCode::misuse;
+    }
+}
+
 }  // namespace
 }  // namespace zipc::tool
 
 int main(int count, char** words)
 {
-    using zipc::tool::ExitCode;
-    ExitCode code = ExitCode::failure;
     try {
-        code = zipc::tool::dispatch({words + std::min(count, 1), words + count});
-    } catch (const zipc::tool::Misuse& error) {
-        std::cerr << "zipc: " << error.what() << "; see 'zipc --help'\n";
-        code = ExitCode::misuse;
+        return static_cast<int>(zipc::tool::perform({words + std::min(count, 1), words + count}));
     } catch (const std::exception& error) {
         std::cerr << "zipc: " << error.what() << '\n';
+        return static_cast<int>(zipc::tool::ExitCode::failure);
     }
-    return static_cast<int>(code);
 }

@@ -102,6 +102,7 @@ TEST_F(Adopt, EachFailureNamesItsCauseAndWritesNothing)
         refused "$zipc" adopt "$ucx"
         refused "$zipc" adopt "$wheel" a:b
         refused "$zipc" adopt "$wheel" script/below
+        ln -s unmounted link; refused "$zipc" adopt "$wheel" link/below; readlink link
         for module in $(find installed -name libuct_zipc.so.0); do
             refused "$zipc" adopt "$wheel" "$(dirname "$module")"
         done
@@ -116,9 +117,9 @@ TEST_F(Adopt, EachFailureNamesItsCauseAndWritesNothing)
         unchanged)sh");
     for (const char* cause :
          {"nowhere: No such file", "holds no libuct-*.so*", "cannot hold the path",
-          "cannot write to", "holds the module itself", "apt install patchelf", "patchelf failed",
-          "carries UCX 1.23, but this zipc is built for UCX 1.22", "more than one libuct-*.so*",
-          "status 1\nunchanged\n"}) {
+          "cannot write to", "\nunmounted\n", "holds the module itself", "apt install patchelf",
+          "patchelf failed", "carries UCX 1.23, but this zipc is built for UCX 1.22",
+          "more than one libuct-*.so*", "status 1\nunchanged\n"}) {
         EXPECT_TRUE(output.has(cause)) << cause << " is not in:\n" << output.text;
     }
     EXPECT_FALSE(output.has("status 0"));

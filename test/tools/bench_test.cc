@@ -43,10 +43,14 @@ TEST_F(Bench, RefusesBadOptionsAndARunWithoutZipcAndKeepsTheOldPlot)
           std::pair{bench + "--max-size big", "--max-size"},
           std::pair{bench + "--memory gpu", "--memory"},
           std::pair{bench + "--plot no/such/place", "cannot write no/such/place"},
+          std::pair{bench + "--plot .", "Is a directory"},
+          std::pair{bench + "--plot zipc-bench.svg/below", "Not a directory"},
+          std::pair{bench + "--plot ''", "name another file"},
           std::pair{"UCX_ZIPC_CACHE=maybe " + bench + "--max-size 1k", "see 'zipc doctor'"}}) {
         const Output output = shell("echo old >zipc-bench.svg; " + script);
         EXPECT_NE(output.exit_code, 0) << script;
         EXPECT_TRUE(output.has(cause)) << output.text;
+        EXPECT_FALSE(output.has("Round 1") && output.has("cannot write")) << "refused too late";
         EXPECT_EQ(read_file(scratch() / "zipc-bench.svg"), "old\n");
     }
 }

@@ -53,6 +53,21 @@ TEST_F(Doctor, FailsIfTheUsersSettingsKeepZipcOut)
            {"module failure", "no \"such\" place"});
 }
 
+TEST_F(Doctor, NamesSettingsThatWouldHaveNoEffect)
+{
+    expect(diagnosis("UCX_ZIPC_CACH=n UCX_ZIPC_REPORT=nowhere/%p.json"), 0,
+           {"settings warning: unused env", "UCX_ZIPC_CACH", "cannot write nowhere/%p.json"});
+    EXPECT_FALSE(diagnosis("UCX_ZIPC_CACHE=n UCX_ZIPC_REPORT=%p.json").has("settings warning"));
+}
+
+TEST_F(Doctor, FollowsALinkToUcxInfoAndPassesOverAWrapper)
+{
+    expect(diagnosis(R"(ln -s "$TOOLS_OF_UCX/ucx_info" . && PATH="$PWD:$PATH")"), 0,
+           {"ucx ok: UCX " ZIPC_UCX_RELEASE, "the ucx_info on the PATH"});
+    expect(diagnosis(R"(rm ucx_info; echo true >ucx_info; chmod +x ucx_info; PATH="$PWD:$PATH")"),
+           0, {"ucx ok: UCX " ZIPC_UCX_RELEASE, "the module's own search path"});
+}
+
 TEST_F(Doctor, NamesAnAllocatorOrALimitThatSlowsZipc)
 {
     expect(diagnosis("ulimit -n 200; UCX_ALLOC_PRIO=heap"), 0,
@@ -69,7 +84,7 @@ TEST_F(Doctor, NamesAForbiddenKernelPath)
 
 TEST_F(Doctor, NamesAUcxThatIsMissingOrHasNoModule)
 {
-    expect(diagnosis("", "--ucx /nowhere"), 1, {"ucx failure: there is no '/nowhere'"});
+    expect(diagnosis("", "--ucx '/no; where'"), 1, {"ucx failure: there is no '/no; where' =>"});
     expect(diagnosis("", "--ucx sh"), 1, {"neither holds UCX nor links with it"});
     expect(diagnosis("echo 'void ucp_get_version(int* a, int* b, int* c) { *a = 1; *b = 23; }' |"
                      "cc -shared -fPIC -xc -o libucp.so.0 - &&",

@@ -17,7 +17,7 @@ TEST_F(Launcher, HelpVersionAndMisuse)
           "adopt ''", "adopt a b c", "adopt --mpi=mpich a"}) {
         const Output output = shell(R"("$ZIPC" )" + words);
         EXPECT_EQ(output.exit_code, 2) << words;
-        EXPECT_TRUE(output.has("see 'zipc --help'")) << words;
+        EXPECT_TRUE(output.has("; see 'zipc ") && output.has("--help'")) << words;
     }
     const Output missing = shell(R"("$ZIPC" run no-such-program)");
     EXPECT_EQ(missing.exit_code, 127);

@@ -60,7 +60,7 @@ TEST_F(Stat, RepeatsAsLinesOfJsonAlsoByWayOfADirectory)
 {
     set_variable("UCX_ZIPC_DIR", scratch());
     after_traffic([this](pid_t peer) {
-        const Output output = stat_of(::getpid(), R"sh(--json -i 0.01 -n 3 | python3 -c '
+        const Output output = stat_of(::getpid(), R"sh(--json -i 10ms -n 3 | python3 -c '
 import json, sys
 for look in map(json.loads, sys.stdin):
     (peer,) = look["peers"]
@@ -97,11 +97,25 @@ TEST_F(Stat, EndsWithTheJob)
         << output.text;
 }
 
+TEST_F(Stat, OutwaitsAJobThatIsStoppedBetweenLooks)
+{
+    after_traffic([this](pid_t peer) {
+        const Output output = shell("job=" + std::to_string(peer) + R"sh(
+            { "$ZIPC" stat $job --json -i 0.5 -n 2; echo "status $?"; } |
+                { read -r _; kill -STOP $job; sleep 6; kill -CONT $job; cat; })sh");
+        EXPECT_TRUE(output.has("counters") && output.has("status 0")) << output.text;
+    });
+}
+
 TEST_F(Stat, NamesWhatIsWrongWithAPid)
 {
     EXPECT_TRUE(stat_of(::getpid()).has("has not opened zipc"));
     EXPECT_TRUE(stat_of(INT32_MAX).has("does not exist"));
-    EXPECT_EQ(shell(R"("$ZIPC" stat many)").exit_code, 2);
+    EXPECT_TRUE(shell(R"("$ZIPC" stat 02000000000)").has("pid 2000000000 does not exist"));
+    for (const std::string words : {"many", "''", "0", "1 -i nan", "1 -i 0", "1 -i 1parsec"}) {
+        const Output output = shell(R"("$ZIPC" stat )" + words);
+        EXPECT_TRUE(output.exit_code == 2 && output.has("see 'zipc stat --help'")) << output.text;
+    }
     after_traffic([this](pid_t peer) {
         stop_process(peer);
         const Output output = stat_of(peer);
