@@ -353,6 +353,7 @@ TEST_F(GpuCache, MappingEvictedInFlightLastsUntilItsCopyHasDrained)
         FAKE(hold)(true);
         transfers.get(first, local.slice(0, 2 * MiB));
         transfers.get(second, local.slice(2 * MiB, 2 * MiB));
+        spin_until([] { return FAKE(live_imports)() <= 2; });  // Idle ones close in the background.
         EXPECT_EQ(FAKE(live_imports)(), 2);
         FAKE(hold)(false);
         must(transfers.finish());

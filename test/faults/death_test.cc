@@ -250,9 +250,11 @@ TEST_P(Death, InitiatorKilledUnderTrafficLeavesTheOwnerWholeAndHoldingNothing)
         wire.send_value(::getpid());
         peer.party().pair_up(wire);
         Traffic traffic(peer, wire, index);
-        for (wire.send_value(traffic.burst()); traffic.burst() && !HasFailure();) {
+        const auto goes_well = [&] { return traffic.burst() && !HasFailure(); };
+        for (wire.send_value(goes_well()); goes_well();) {
         }
         ADD_FAILURE() << "an operation failed";
+        leave();  // At once, or the kill would hide it.
     };
     job.hub = [](const std::vector<Wire>& wires) {
         Peer peer(GetParam());
@@ -261,7 +263,8 @@ TEST_P(Death, InitiatorKilledUnderTrafficLeavesTheOwnerWholeAndHoldingNothing)
         for (unsigned round = 0; round < wires.size(); ++round) {
             const pid_t victim = visit_stall(peer, wires[round]);
             stall.offer(wires[round]);
-            peer.wait(wires[round]);
+            peer.progress_until([&] { return wires[round].has_input(); });
+            EXPECT_TRUE(wires[round].receive_value<bool>());
             for (auto polls = mix(6, round) % 20'000; polls != 0; --polls) {
                 peer.party().progress();
             }

@@ -52,12 +52,25 @@ int status_of_child(const std::function<void()>& body)
     return status;
 }
 
+// It does not allocate: under ASan, a busy thread may have held the allocator's lock at the fork.
+void exit_with_whether_a_ring_is_mapped()
+{
+    static std::array<char, MiB> maps;
+    const int file = ::open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    std::size_t size = 0;
+    for (ssize_t more = 0; (more = ::read(file, &maps.at(size), maps.size() - 1 - size)) > 0;) {
+        size += static_cast<std::size_t>(more);
+    }
+    const std::string_view text(maps.data(), size);
+    ::_exit(size == 0 || text.find("zipc-ring") != std::string_view::npos ? 1 : 0);
+}
+
 TEST_P(Guest, ForksAndCommandsBetweenTransfersDisturbNothing)
 {
     work_with([] {},
               [] {
                   EXPECT_EQ(std::system("true"), 0);
-                  EXPECT_EQ(status_of_child([] { EXPECT_EQ(count_mappings("zipc-ring"), 0); }), 0);
+                  EXPECT_EQ(status_of_child(exit_with_whether_a_ring_is_mapped), 0);
               });
 }
 

@@ -35,7 +35,10 @@ TEST_P(Leftovers, NoneAfterBothAreKilledTwentyTimesOverAndTheNextRunStarts)
             Peer peer(GetParam());
             peer.party().pair_up(wire);
             if (killed_after) {
-                std::thread([=] { std::this_thread::sleep_for(*killed_after), die(); }).detach();
+                std::thread([=] {
+                    std::this_thread::sleep_for(*killed_after);
+                    HasFailure() ? ::_exit(EXIT_FAILURE) : die();
+                }).detach();
             }
             try {
                 do {
@@ -49,6 +52,7 @@ TEST_P(Leftovers, NoneAfterBothAreKilledTwentyTimesOverAndTheNextRunStarts)
             wire.meet();
         };
         Job job;
+        job.supervise = [](const std::function<void()>& body) { return body(), passed_so_far(); };
         job.spokes = 1;
         job.spoke = [&](const Wire& wire, std::size_t) { either(wire); };
         job.hub = [&](const std::vector<Wire>& wires) { either(wires[0]); };

@@ -141,13 +141,14 @@ TEST_P(Limits, InitiatorWithNoDescriptorLeftTakesTheKernelPath)
         peer.wait(wire);
     };
     run_pair(owner, [this](const Wire& wire) {
-        set_limit(RLIMIT_NOFILE, 128);
         {
             Peer peer(GetParam());
             peer.party().pair_up(wire);
             auto remotes = Reach::receive_all(peer, wire);
-            const auto taken = take_all_descriptors();
+            // By the limit, for the service thread may still be about to close one.
+            set_limit(RLIMIT_NOFILE, 1);
             EXPECT_TRUE(remotes[0].holds_pattern(100 * KiB, Stall::seed));
+            set_limit(RLIMIT_NOFILE, 128);
             EXPECT_TRUE(logged_once("ulimit -n"));
             wire.signal();
         }

@@ -7,12 +7,11 @@
 namespace zipc::test {
 namespace {
 
-bool passed_so_far()
+void leave_if_failed()
 {
-    for (const std::string& line : take_logs()) {
-        ADD_FAILURE() << "unexpected log line: " << line;
+    if (!passed_so_far()) {
+        leave();
     }
-    return !testing::Test::HasFailure();
 }
 
 class StrayLogsFail : public testing::EmptyTestEventListener {
@@ -20,6 +19,14 @@ class StrayLogsFail : public testing::EmptyTestEventListener {
 };
 
 }  // namespace
+
+bool passed_so_far()
+{
+    for (const std::string& line : take_logs()) {
+        ADD_FAILURE() << "unexpected log line: " << line;
+    }
+    return !testing::Test::HasFailure();
+}
 
 testing::AssertionResult logged_once(const std::string& text)
 {
@@ -35,6 +42,7 @@ void ProcessTest::run(Job job) const
 {
     job.supervise = [this](const std::function<void()>& body) {
         set_variable("UCX_ZIPC_REPORT", scratch() / "%p.json");
+        std::atexit(leave_if_failed);  // For what is logged on the way out, or before std::exit.
         EXPECT_NO_THROW(body());
         return passed_so_far();
     };
@@ -71,9 +79,7 @@ void leave()
 
 void crash()
 {
-    if (!passed_so_far()) {
-        leave();
-    }
+    leave_if_failed();
     die();
 }
 

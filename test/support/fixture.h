@@ -8,6 +8,9 @@
 
 namespace zipc::test {
 
+// Also fails the test for each log line that it has not taken.
+bool passed_so_far();
+
 // Passes if exactly one line was logged since the last look, and it holds the text.
 testing::AssertionResult logged_once(const std::string& text);
 

@@ -11,13 +11,16 @@
 namespace zipc::test {
 namespace {
 
-in_port_t free_port()
+// Keeps a port from others while the socket is open. Only a server that asks for it by number and
+// allows reuse, as perftest's does, can have it.
+in_port_t reserve_port(const Descriptor& socket)
 {
-    const Descriptor probe(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const int yes = 1;
     sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
     socklen_t size = sizeof(address);
-    EXPECT_EQ(::bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
-    ::getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size);
+    ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
+    EXPECT_EQ(::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
+    ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
     return ntohs(address.sin_port);
 }
 
@@ -37,8 +40,9 @@ Output run_shell(const std::filesystem::path& directory, const std::string& scri
 CounterValues run_perftest(const std::filesystem::path& directory, const std::string& transports,
                            const std::string& options)
 {
+    const Descriptor holder(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const std::string settings = "export UCX_TLS=" + transports + "; options='" + options +
-                                 "' port=" + std::to_string(free_port());
+                                 "' port=" + std::to_string(reserve_port(holder));
     const Output output = run_shell(directory, settings + R"sh(
         rm -f ./*.json
         perftest() {

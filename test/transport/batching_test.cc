@@ -366,7 +366,9 @@ TEST_F(OwnerParts, AreNotTakenIfTurnedOff)
     const CounterValues values =
         with_spinning_owner(Backing::registered, [](UctSession&, const UctRemote& remote, pid_t) {
             Blob local = pattern(size, 1);
-            must(remote.put(all_of(local)));
+            for (int chance = 0; chance < 20; ++chance) {
+                must(remote.put(all_of(local)));
+            }
             EXPECT_TRUE(remote.holds_pattern(size, 1));
         });
     ::unsetenv("UCX_ZIPC_OWNER_PARTS");

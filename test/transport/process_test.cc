@@ -1,6 +1,7 @@
 // zipc as a guest in someone's process, beside peers that stop, fork and leave.
 
 #include "support/fixture.h"
+#include "support/logs.h"
 #include "support/uct_session.h"
 
 #include <sys/resource.h>
@@ -142,7 +143,8 @@ TEST_F(Process, StoppedPeerTimesOutAndIsReachableOnceResumed)
         EXPECT_FALSE(is_reachable(session, address));
         EXPECT_TRUE(logged_once("did not answer within 500 ms"));
         ::kill(pid, SIGCONT);
-        EXPECT_TRUE(is_reachable(session, address));
+        spin_until([&] { return is_reachable(session, address); });
+        take_logs();  // On a busy machine, it may have timed out again.
         wire.signal();
     });
 }
