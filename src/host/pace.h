@@ -41,7 +41,6 @@ public:
     // Whether a copy has just ended, with no progress or flush since.
     [[nodiscard]] bool is_in_a_run() const noexcept
     {
-        constexpr std::chrono::microseconds longest_gap{5};
         return running_ && Clock::now() - last_end_ < longest_gap;
     }
 
@@ -65,6 +64,12 @@ public:
     }
 
 private:
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+    static constexpr std::chrono::microseconds longest_gap{100};  // Calls alone take 5 us there.
+#else
+    static constexpr std::chrono::microseconds longest_gap{5};
+#endif
+
     const std::size_t long_run_;
     std::size_t run_bytes_ = 0;
     std::size_t last_run_bytes_ = 0;
