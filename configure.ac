@@ -22,7 +22,7 @@ AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <filesystem>], [std::filesystem::pa
     [AC_MSG_RESULT([no])
      AC_MSG_ERROR([a C++17 compiler is needed; install g++ 9 or later])])
 
-ZIPC_CHECK_UCX([13], [22])
+ZIPC_CHECK_UCX([13], [23])
 ZIPC_CHECK_CUDA
 ZIPC_CHECK_CLIENTS
 

@@ -32,6 +32,9 @@ AS_IF([test "$zipc_ucx_minor" -lt $1 || test "$zipc_ucx_minor" -gt $2],
     [AC_MSG_ERROR([UCX $UCX_RELEASE is not supported: zipc knows the private ABI of 1.$1 to 1.$2.
 Pass --with-ucx=DIR for one of those, or add the release as docs/ucx-releases.md describes.])])
 
+dnl One module serves these two, whichever of them supplied the headers.
+AS_IF([test "$UCX_RELEASE" = 1.23], [UCX_RELEASE=1.22])
+
 dnl UCX_PLUGIN_PATH came with 1.22.
 AS_IF([test "$zipc_ucx_minor" -lt 22],
     [zipc_needs_preload=true zipc_loader="preload shim"],

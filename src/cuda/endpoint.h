@@ -28,9 +28,9 @@ public:
 
     // for_each_piece(visit) calls visit(local, handle, target) for each piece.
     template <typename ForEachPiece>
-    ucs_status_t put_scattered(const ForEachPiece& for_each_piece, uct_completion_t* done)
+    ucs_status_t transfer_scattered(Direction direction, const ForEachPiece& for_each_piece, uct_completion_t* done)
     {
-        return post(Direction::put, for_each_piece, done);
+        return post(direction, for_each_piece, done);
     }
 
     // Ends an operation that has nothing left to do, after all earlier ones.

@@ -48,14 +48,14 @@ public:
 
     // for_each_piece(visit) calls visit(local, handle, target) for each piece.
     template <typename ForEachPiece>
-    ucs_status_t put_scattered(const ForEachPiece& for_each_piece, uct_completion_t* done)
+    ucs_status_t transfer_scattered(Direction direction, const ForEachPiece& for_each_piece, uct_completion_t* done)
     {
         stretches_.clear();
         for_each_piece([this](Bytes local, uct_mem_h, Target target) {
             stretches_.push_back({local, target});
             return UCS_OK;
         });
-        return move_stretches(Direction::put, done);
+        return move_stretches(direction, done);
     }
 
     // With no `result`, the operation is posted.

@@ -30,7 +30,7 @@ void load_module(zipc::uct::Release release)
     std::array<char, PATH_MAX> path{};
     std::snprintf(path.data(), path.size(), "%.*sucx-1.%u/libuct_zipc.so.0",
                   slash == nullptr ? 0 : static_cast<int>(slash + 1 - self.dli_fname),
-                  self.dli_fname, minor);
+                  self.dli_fname, static_cast<unsigned>(zipc::uct::module_for(release)));
     const bool was_loaded = release < zipc::uct::first_with_plugin_path &&
                             ::dlopen(path.data(), RTLD_LAZY | RTLD_LOCAL) != nullptr;
     const bool exists = ::access(path.data(), F_OK) == 0;

@@ -1,12 +1,15 @@
 #pragma once
 
 // The structures that UCX shares with its transports but does not install headers for. Each
-// ZIPC_SINCE marks the release that brought a change.
+// ZIPC_SINCE marks the release that brought a change. One module serves 1.22 and 1.23, whose public
+// headers agree, so what differs between those two is chosen at run time: see loaded_release().
+// contrib/check-abi.sh compares this file with a UCX source tree.
 
 #include <ucs/config/parser.h>
 #include <ucs/type/class.h>
 #include <uct/api/uct.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -17,7 +20,7 @@
 // 1.21 dropped it again.
 #define ZIPC_HAS_IFACE_QUERY_V2 (ZIPC_ONLY_IN(20) || ZIPC_SINCE(22))
 
-#if UCT_VERNO_MAJOR != 1 || !ZIPC_SINCE(13) || ZIPC_SINCE(23)
+#if UCT_VERNO_MAJOR != 1 || !ZIPC_SINCE(13) || ZIPC_SINCE(24)
 #error "zipc does not know the private ABI of this UCX release; see docs/ucx-releases.md"
 #endif
 
@@ -109,6 +112,20 @@ struct PackParams {
     unsigned flags;
 };
 
+// What a kernel needs in order to reach a key's memory. It is a union in UCX; this is the member
+// that goes with DeviceEndpoint.
+struct DeviceElement {
+    std::ptrdiff_t mapped_offset;  // The local address minus the remote one.
+};
+
+// Lies in GPU memory. Kernels choose their code by its byte, and have code only for UCX's own
+// transports. That of cuda_ipc loads and stores through a mapping, which suits any mapping.
+struct DeviceEndpoint {
+    static constexpr std::uint8_t cuda_ipc = 1;
+
+    std::uint8_t transport;
+};
+
 struct MdOps {
     void (*close)(Md*);
     ucs_status_t (*query)(Md*, MdAttr*);
@@ -134,8 +151,14 @@ struct MdOps {
     int (*is_sockaddr_accessible)();
 #endif
     UnusedSlot detect_memory_type;
-#if ZIPC_SINCE(21)
+#if ZIPC_ONLY_IN(21)
     UnusedSlot mem_elem_pack;
+#elif ZIPC_SINCE(22)
+    union {
+        ucs_status_t (*mem_elem_pack_1_22)(Md*, uct_mem_h, uct_rkey_t, DeviceElement*);
+        ucs_status_t (*mem_elem_pack)(Md*, uct_mem_h, uct_rkey_t, DeviceElement*, void** handle);
+    };
+    void (*mem_elem_release)(Md*, void* handle);  // From 1.23.
 #endif
 };
 
@@ -262,14 +285,35 @@ struct ReachableParams {
     std::size_t info_string_length;
 };
 
+// The start of each; zipc leaves the rest to UCX.
 struct IfaceAttrV2 {
-    enum Field : std::uint64_t { has_max_sgl_count = 1U << 0U, has_flags = 1U << 1U };
+    enum Field : std::uint64_t {
+        has_max_put_count = 1U << 0U,
+        has_max_get_count = 1U << 1U,
+        has_flags = 1U << 2U
+    };
     static constexpr std::uint64_t put_sgl_zcopy = 1U << 0U;
+    static constexpr std::uint64_t get_sgl_zcopy = 1U << 1U;
+
+    std::uint64_t field_mask;
+    std::size_t max_put_sgl_zcopy_count;
+    std::size_t max_get_sgl_zcopy_count;
+    std::uint64_t flags;
+};
+
+struct IfaceAttrV2In1_22 {
+    enum Field : std::uint64_t { has_max_put_count = 1U << 0U, has_flags = 1U << 1U };
 
     std::uint64_t field_mask;
     std::size_t max_put_sgl_zcopy_count;
     std::uint64_t flags;
 };
+
+using ScatterGatherCall = ucs_status_t(uct_ep_h, void* const* buffers, const std::size_t* lengths,
+                                       const uct_mem_h*, const std::uint64_t* remotes,
+                                       const uct_rkey_t*, const std::size_t* counts,
+                                       const std::size_t* strides, std::size_t count,
+                                       uct_completion_t*);
 
 struct InternalOps {
 #if ZIPC_HAS_IFACE_QUERY_V2
@@ -292,14 +336,12 @@ struct InternalOps {
     int (*ep_is_connected)(uct_ep_h, const ReachableParams*);
 #endif
 #if ZIPC_SINCE(20)
-    UnusedSlot ep_get_device_ep;
+    ucs_status_t (*ep_get_device_ep)(uct_ep_h, DeviceEndpoint**);
 #endif
 #if ZIPC_SINCE(22)
-    ucs_status_t (*ep_put_sgl_zcopy)(uct_ep_h, void* const* buffers, const std::size_t* lengths,
-                                     const uct_mem_h*, const std::uint64_t* remotes,
-                                     const uct_rkey_t*, const std::size_t* counts,
-                                     const std::size_t* strides, std::size_t count,
-                                     uct_completion_t*);
+    ScatterGatherCall* ep_put_sgl_zcopy;
+    ScatterGatherCall* ep_get_sgl_zcopy;  // This and the next are from 1.23.
+    UnusedSlot ep_outstanding_purge;
 #endif
 };
 
@@ -326,7 +368,8 @@ struct BaseEp : uct_ep_t {
 static_assert(sizeof(IfaceConfig) == 32 && sizeof(uct_iface_ops_t) == 400);
 static_assert(sizeof(BaseIface) == 424 + UCT_AM_ID_MAX * 24 + 216);
 
-// The sizes that each release's own structures have, from 1.13 on.
+// The sizes that each release's own structures have, from 1.13 on. The last row is 1.23's, and
+// serves 1.22 too, which reads only the start of the two tables of operations.
 struct Sizes {
     std::size_t component, tl, md_ops, internal_ops, md_attr, perf_attr;
 };
@@ -340,8 +383,8 @@ constexpr Sizes sizes = std::array<Sizes, 10>{{
     {232, 104, 88, 56, 536, 112},
     {232, 104, 88, 80, 536, 112},
     {232, 104, 96, 64, 536, 112},
-    {232, 104, 96, 80, 544, 112},
-}}[UCT_VERNO_MINOR - 13];
+    {232, 104, 104, 96, 544, 112},
+}}[std::min(UCT_VERNO_MINOR, 22) - 13];
 static_assert(sizeof(Component) == sizes.component && sizeof(Tl) == sizes.tl);
 static_assert(sizeof(MdOps) == sizes.md_ops && sizeof(InternalOps) == sizes.internal_ops);
 static_assert(sizeof(MdAttr) == sizes.md_attr && sizeof(PerfAttr) == sizes.perf_attr);

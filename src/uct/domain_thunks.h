@@ -62,7 +62,10 @@ private:
         ops.is_sockaddr_accessible = [] { return 0; };
 #endif
 #if ZIPC_SINCE(21)
-        ops.mem_elem_pack = abi::unsupported;
+        ops.mem_elem_pack = [](auto...) { return UCS_ERR_UNSUPPORTED; };
+#endif
+#if ZIPC_SINCE(22)
+        ops.mem_elem_release = [](auto...) {};
 #endif
         return ops;
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "copy/pieces.h"
 #include "uct/domain_thunks.h"
 #include "uct/io_vector.h"
 
@@ -63,7 +64,8 @@ public:
     }
 
     // Each element repeats on both sides with the same stride.
-    static ucs_status_t put_sgl_zcopy(uct_ep_h ep, void* const* buffers, const std::size_t* lengths,
+    template <Direction Way>
+    static ucs_status_t sgl_zcopy(uct_ep_h ep, void* const* buffers, const std::size_t* lengths,
                                       const uct_mem_h* memhs, const std::uint64_t* remotes,
                                       const uct_rkey_t* rkeys, const std::size_t* counts,
                                       const std::size_t* strides, std::size_t count,
@@ -86,7 +88,7 @@ public:
             }
             return UCS_OK;
         };
-        return operate(ep, [&] { return self(ep).put_scattered(for_each_piece, done); });
+        return operate(ep, [&] { return self(ep).transfer_scattered(Way, for_each_piece, done); });
     }
 
 private:

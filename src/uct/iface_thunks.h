@@ -3,6 +3,7 @@
 #include "base/fallbacks.h"
 #include "base/log.h"
 #include "uct/endpoint_thunks.h"
+#include "uct/release.h"
 
 #include <cstdio>
 
@@ -95,7 +96,7 @@ private:
         ops.ep_is_connected = ep_is_connected;
 #endif
 #if ZIPC_SINCE(20)
-        ops.ep_get_device_ep = abi::unsupported;
+        ops.ep_get_device_ep = [](auto...) { return UCS_ERR_UNSUPPORTED; };
 #endif
 #if ZIPC_ONLY_IN(20)
         ops.iface_query_v2 = abi::uct_iface_base_query_v2;
@@ -103,7 +104,9 @@ private:
 #endif
 #if ZIPC_SINCE(22)
         ops.iface_query_v2 = query_v2;
-        ops.ep_put_sgl_zcopy = EndpointThunks<Endpoint>::put_sgl_zcopy;
+        ops.ep_put_sgl_zcopy = EndpointThunks<Endpoint>::template sgl_zcopy<Direction::put>;
+        ops.ep_get_sgl_zcopy = EndpointThunks<Endpoint>::template sgl_zcopy<Direction::get>;
+        ops.ep_outstanding_purge = abi::unsupported;
 #endif
         return ops;
     }
@@ -136,11 +139,23 @@ private:
     static ucs_status_t query_v2(uct_iface_h handle, abi::IfaceAttrV2* attributes) noexcept
     {
         const ucs_status_t status = abi::uct_iface_base_query_v2(handle, attributes);
-        if ((attributes->field_mask & abi::IfaceAttrV2::has_max_sgl_count) != 0) {
-            attributes->max_put_sgl_zcopy_count = Iface::max_scattered_pieces;
-        }
-        if ((attributes->field_mask & abi::IfaceAttrV2::has_flags) != 0) {
-            attributes->flags = abi::IfaceAttrV2::put_sgl_zcopy;
+        const auto fill = [mask = attributes->field_mask](auto field, auto& target, auto value) {
+            if ((mask & field) != 0) {
+                target = value;
+            }
+        };
+        using Latest = abi::IfaceAttrV2;
+        constexpr std::size_t most = Iface::max_scattered_pieces;
+        if (loaded_release() == Release{22}) {
+            using Older = abi::IfaceAttrV2In1_22;
+            auto& older = *reinterpret_cast<Older*>(attributes);
+            fill(Older::has_max_put_count, older.max_put_sgl_zcopy_count, most);
+            fill(Older::has_flags, older.flags, Latest::put_sgl_zcopy);
+        } else {
+            fill(Latest::has_max_put_count, attributes->max_put_sgl_zcopy_count, most);
+            fill(Latest::has_max_get_count, attributes->max_get_sgl_zcopy_count, most);
+            fill(Latest::has_flags, attributes->flags,
+                 Latest::put_sgl_zcopy | Latest::get_sgl_zcopy);
         }
         return status;
     }

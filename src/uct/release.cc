@@ -3,13 +3,14 @@
 #include "base/ids.h"
 #include "base/log.h"
 #include "uct/abi.h"
-#include "uct/releases.h"
 
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <vector>
 
 namespace zipc::uct {
@@ -72,9 +73,9 @@ std::vector<std::filesystem::path> loaded_libraries(const char* name_start)
     return files;
 }
 
-unsigned loaded_minor()
+// The libucp above our libuct, if loaded, also knows the releases newer than the markers.
+std::optional<Release> release_by_number()
 {
-    // The libucp above our libuct, if loaded, also knows the releases newer than the markers.
     using GetVersion = void(unsigned* major, unsigned* minor, unsigned* patch);
     for (const std::filesystem::path& file : loaded_libraries("libucp")) {
         const Library ucp(file.c_str());
@@ -84,11 +85,21 @@ unsigned loaded_minor()
             unsigned minor = 0;
             unsigned patch = 0;
             get_version(&major, &minor, &patch);
-            return minor;
+            return Release{minor};
         }
     }
-    return raw(Library(file_holding(in_our_libuct()).c_str()).release());
+    return std::nullopt;
 }
+
+bool is_snapshot(const Library& libuct, Release number)
+{
+    const auto present = static_cast<std::size_t>(
+        std::count_if(layout_markers_of_1_23.begin(), layout_markers_of_1_23.end(),
+                      [&](const char* symbol) { return libuct.find<void>(symbol) != nullptr; }));
+    return present != layout_markers_of_1_23.size() && (present != 0 || number == Release{23});
+}
+
+Release checked_release{UCT_VERNO_MINOR};
 
 // A wheel's UCX asks for modules by their long names, and so finds the installed one. That one
 // belongs to the usual UCX, so the wheel's would go without zipc in silence.
@@ -108,21 +119,36 @@ void warn_if_loaded_by_unadopted_wheel()
 Outcome check_loaded_release()
 {
     warn_if_loaded_by_unadopted_wheel();
-    const unsigned minor = loaded_minor();
-    if (minor != UCT_VERNO_MINOR) {
+    const Library libuct(file_holding(in_our_libuct()).c_str());
+    const Release number = release_by_number().value_or(libuct.release());
+    const Release built = module_for(Release{UCT_VERNO_MINOR});
+    if (module_for(number) != built) {
         return failure(UCS_ERR_UNSUPPORTED,
-                       "this module was built for UCX 1.%d and stays out of UCX 1.%u; "
-                       "rebuild it with --with-ucx set to that UCX",
-                       UCT_VERNO_MINOR, minor);
+                       "this module was built for UCX 1.%llu and stays out of UCX 1.%llu; %s",
+                       raw(built), raw(number),
+                       number > markers.front().release
+                           ? "use an older UCX, or a newer zipc"
+                           : "rebuild it with --with-ucx set to that UCX");
+    }
+    if (is_snapshot(libuct, number)) {
+        return failure(UCS_ERR_UNSUPPORTED,
+                       "this UCX is a development snapshot whose private ABI is neither 1.22's nor "
+                       "1.23's, so the module stays out; use a released UCX");
     }
     if (abi::uct_base_iface_t_class.size > sizeof(abi::BaseIface) ||
         abi::uct_base_ep_t_class.size > sizeof(abi::BaseEp)) {
         return failure(UCS_ERR_UNSUPPORTED,
-                       "this UCX has larger base objects than release 1.%u, so the module stays "
-                       "out; use an unpatched UCX",
-                       minor);
+                       "this UCX has larger base objects than release 1.%llu, so the module "
+                       "stays out; use an unpatched UCX",
+                       raw(number));
     }
+    checked_release = libuct.release();
     return Done{};
+}
+
+Release loaded_release() noexcept
+{
+    return checked_release;
 }
 
 }  // namespace zipc::uct

@@ -14,6 +14,12 @@ enum class Release : unsigned {};
 
 inline constexpr Release first_with_plugin_path{22};
 
+// The release whose module serves this one.
+constexpr Release module_for(Release release) noexcept
+{
+    return release == Release{23} ? Release{22} : release;
+}
+
 struct Marker {
     Release release;
     const char* symbol;
@@ -21,6 +27,7 @@ struct Marker {
 
 // libuct and libucs have no version call, so a release is known by a symbol that it introduced.
 inline constexpr std::array markers{
+    Marker{Release{23}, "uct_ep_get_sgl_zcopy"},
     Marker{Release{22}, "uct_ep_put_sgl_zcopy"},
     Marker{Release{21}, "uct_md_mem_elem_pack"},
     Marker{Release{20}, "uct_ep_get_device_ep"},
@@ -32,6 +39,11 @@ inline constexpr std::array markers{
     Marker{Release{14}, "uct_md_query_v2"},
     Marker{Release{13}, "uct_tl_register"},
 };
+
+// Each came with a change of layout, at a different time in the development of 1.23. A snapshot
+// that has only some of them has the layout of no release.
+inline constexpr std::array layout_markers_of_1_23{
+    "uct_ep_get_sgl_zcopy", "uct_ep_outstanding_purge", "uct_md_mem_elem_release"};
 
 // `libuct` is a handle from dlopen. A release that is too new looks like the newest.
 inline Release release_by_markers(void* libuct) noexcept
