@@ -12,6 +12,8 @@ libzipc_core_la_SOURCES = \
 	src/base/fork.cc \
 	src/base/fork.h \
 	src/base/ids.h \
+	src/base/library.cc \
+	src/base/library.h \
 	src/base/limits.cc \
 	src/base/limits.h \
 	src/base/log.cc \
@@ -74,6 +76,8 @@ libzipc_core_la_SOURCES = \
 	src/uct/backlog.h \
 	src/uct/common_config.cc \
 	src/uct/common_config.h \
+	src/uct/components.cc \
+	src/uct/components.h \
 	src/uct/departures.h \
 	src/uct/domain_thunks.h \
 	src/uct/endpoint_thunks.h \
@@ -154,17 +158,30 @@ if HAVE_CUDA
 libzipc_core_la_SOURCES += \
 	src/cuda/allocation.cc \
 	src/cuda/allocation.h \
+	src/cuda/bandwidth.cc \
+	src/cuda/bandwidth.h \
+	src/cuda/closer.cc \
+	src/cuda/closer.h \
 	src/cuda/config.cc \
 	src/cuda/config.h \
 	src/cuda/context.cc \
 	src/cuda/context.h \
+	src/cuda/cuda_ipc.cc \
+	src/cuda/cuda_ipc.h \
+	src/cuda/domain.cc \
 	src/cuda/domain.h \
 	src/cuda/driver.cc \
 	src/cuda/driver.h \
 	src/cuda/endpoint.cc \
 	src/cuda/endpoint.h \
+	src/cuda/exit_guard.cc \
+	src/cuda/exit_guard.h \
+	src/cuda/export_server.cc \
+	src/cuda/export_server.h \
 	src/cuda/exports.cc \
 	src/cuda/exports.h \
+	src/cuda/free_hook.cc \
+	src/cuda/free_hook.h \
 	src/cuda/gather.h \
 	src/cuda/gather_image.h \
 	src/cuda/handles.h \
@@ -184,13 +201,20 @@ libzipc_core_la_SOURCES += \
 	src/cuda/pool_import.h \
 	src/cuda/reaper.cc \
 	src/cuda/reaper.h \
+	src/cuda/refusals.cc \
+	src/cuda/refusals.h \
 	src/cuda/remote_key.cc \
 	src/cuda/remote_key.h \
+	src/cuda/runtime.cc \
 	src/cuda/runtime.h \
+	src/cuda/staging.cc \
+	src/cuda/staging.h \
 	src/cuda/stream.cc \
 	src/cuda/stream.h \
 	src/cuda/submit.cc \
 	src/cuda/submit.h \
+	src/cuda/time_limits.h \
+	src/cuda/toolkit.h \
 	src/cuda/transfer_queue.cc \
 	src/cuda/transfer_queue.h \
 	src/cuda/virtual_import.cc \
@@ -200,11 +224,14 @@ libzipc_core_la_SOURCES += \
 nodist_libzipc_core_la_SOURCES = gather_image.cc
 CLEANFILES += gather.fatbin gather_image.cc
 
-# Machine code for each family of GPUs, and PTX for those to come.
+# Machine code for each family of GPUs, and PTX for those to come. Without nvcc, it is empty.
+FATBIN_OF = fatbin() { if test -n '$(NVCC)'; then \
+	'$(NVCC)' -std=c++17 -fatbin -arch=all-major -Wno-deprecated-gpu-targets -o $@ "$$@"; else : >$@; fi; }; fatbin
+EMBED = sh $(srcdir)/src/cuda/embed.sh
 gather.fatbin: src/cuda/gather.cu src/cuda/gather.h
-	$(AM_V_GEN)$(NVCC) -std=c++17 -fatbin -arch=all-major -I$(srcdir)/src -o $@ $(srcdir)/src/cuda/gather.cu
+	$(AM_V_GEN)$(FATBIN_OF) -I$(srcdir)/src $(srcdir)/src/cuda/gather.cu
 gather_image.cc: gather.fatbin src/cuda/embed.sh
-	$(AM_V_GEN)sh $(srcdir)/src/cuda/embed.sh <gather.fatbin >$@.tmp && mv $@.tmp $@
+	$(AM_V_GEN)$(EMBED) cuda/gather_image.h zipc::cuda::gather_image <gather.fatbin >$@.tmp && mv $@.tmp $@
 endif
 
 # UCX cannot unregister a component, so the module must never be unloaded. Each release has a

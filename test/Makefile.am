@@ -6,13 +6,17 @@ libsessions_a_SOURCES = \
 	test/support/pattern.h \
 	test/support/restrictions.cc test/support/restrictions.h \
 	test/support/ranks.cc test/support/ranks.h \
+	test/support/status.cc \
 	test/support/ucp_session.cc test/support/ucp_session.h \
 	test/support/uct_session.cc test/support/uct_session.h \
 	test/support/uct_v2.h
 UCP_LIBS = -lucp -luct -lucs
 
 if HAVE_CUDA
-libsessions_a_SOURCES += test/support/gpu.cc test/support/gpu.h
+libsessions_a_SOURCES += \
+	test/support/gpu.cc test/support/gpu.h \
+	test/support/gpu_transfers.cc test/support/gpu_transfers.h \
+	test/support/kernels.cc test/support/kernels.h
 include test/fake_cuda/Makefile.am
 # Linked by its soname, so that the same program runs on a real driver.
 DRIVER_LIB = -Ltest/fake_cuda -l:libcuda.so.1
@@ -87,19 +91,43 @@ fault_tests_SOURCES = \
 fault_tests_LDADD = $(TEST_LIBS)
 fault_tests_LDFLAGS = $(UCX_LDFLAGS)
 
+EXTRA_DIST += test/cuda/device_put.cu
+
 # The GPU tests compare with stock UCX's CUDA modules, which Debian's package lacks.
 if TEST_CUDA
 check_PROGRAMS += cuda-tests.test
 cuda_tests_test_SOURCES = \
 	test/cuda/application_test.cc \
+	test/cuda/cache_test.cc \
+	test/cuda/caching_allocator.cc \
+	test/cuda/caching_allocator.h \
 	test/cuda/contexts_test.cc \
+	test/cuda/contract_test.cc \
+	test/cuda/cost_test.cc \
 	test/cuda/death_test.cc \
+	test/cuda/device_api_test.cc \
+	test/cuda/device_put_image.h \
+	test/cuda/driver_calls.h \
+	test/cuda/driver_spy.cc \
+	test/cuda/driver_spy.h \
+	test/cuda/fake_driver_test.cc \
 	test/cuda/faults_test.cc \
 	test/cuda/gpu_test.h \
 	test/cuda/memory_test.cc \
 	test/cuda/operations_test.cc \
-	test/cuda/stock_programs_test.cc \
-	test/fake_cuda/contract_test.cc
+	test/cuda/other_mappings_test.cc \
+	test/cuda/pytorch_model_test.cc \
+	test/cuda/registration_test.cc \
+	test/cuda/spinning_test.cc \
+	test/cuda/stock_programs_test.cc
+nodist_cuda_tests_test_SOURCES = device_put_image.cc
+CLEANFILES += device_put.fatbin device_put_image.cc
+device_put.fatbin: test/cuda/device_put.cu
+	$(AM_V_GEN)if test '$(UCX_RELEASE)' != 1.22; then : >$@; else \
+		$(FATBIN_OF) $(UCX_CPPFLAGS) $(srcdir)/test/cuda/device_put.cu; fi
+device_put_image.cc: device_put.fatbin src/cuda/embed.sh
+	$(AM_V_GEN)$(EMBED) cuda/device_put_image.h zipc::test::device_put_image <device_put.fatbin >$@.tmp && \
+		mv $@.tmp $@
 cuda_tests_test_LDADD = $(TEST_LIBS) $(DRIVER_LIB)
 cuda_tests_test_LDFLAGS = $(UCX_LDFLAGS)
 EXTRA_cuda_tests_test_DEPENDENCIES = $(FAKE_CUDA)

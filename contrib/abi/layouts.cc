@@ -3,6 +3,7 @@
 
 #ifdef OF_UCX_TREE
 extern "C" {
+#include <ucm/event/event.h>
 #include <uct/api/v2/uct_v2.h>
 #include <uct/base/uct_component.h>
 #include <uct/base/uct_iface.h>
@@ -58,13 +59,14 @@ void print(const char* name, const char* what, Value value)
     using Type = EITHER(ours, theirs); \
     [[maybe_unused]] const std::string type = #theirs
 #define SIZE() print(type.c_str(), "size", sizeof(Type))
-#define FIELD_AS(ours, theirs)                                                                    \
-    std::printf("%s.%s: offset %zu, size %zu\n", type.c_str(), #theirs,                           \
-                offsetof(Type, EITHER(ours, theirs)), sizeof(std::declval<Type>().EITHER(ours, theirs)))
+#define FIELD_AS(ours, theirs)                                          \
+    std::printf("%s.%s: offset %zu, size %zu\n", type.c_str(), #theirs, \
+                offsetof(Type, EITHER(ours, theirs)),                   \
+                sizeof(std::declval<Type>().EITHER(ours, theirs)))
 #define FIELD(name) FIELD_AS(name, name)
-#define CALL_AS(ours, theirs)                              \
-    FIELD_AS(ours, theirs);                                \
-    std::printf("%s.%s: %s\n", type.c_str(), #theirs,      \
+#define CALL_AS(ours, theirs)                         \
+    FIELD_AS(ours, theirs);                           \
+    std::printf("%s.%s: %s\n", type.c_str(), #theirs, \
                 signature_of(decltype(Type::EITHER(ours, theirs)){}).c_str())
 #define CALL(name) CALL_AS(name, name)
 // For a table of which this release knows only the start.
@@ -336,6 +338,12 @@ void print_base_objects()
     FUNCTION(uct_base_iface_progress_disable);
     FUNCTION(uct_iface_handle_ep_err);
     FUNCTION(uct_base_ep_t_init);
+#if TREE_MINOR >= 16
+    FUNCTION(uct_md_mkey_pack_v2);
+#endif
+    FUNCTION(ucm_event_enter);
+    FUNCTION(ucm_event_dispatch);
+    FUNCTION(ucm_event_leave);
     // zipc always passes the two arguments that only a UCX with statistics takes.
     std::printf("uct_base_iface_t_init: %s%s\n",
                 signature_of(static_cast<decltype(&uct_base_iface_t_init)>(nullptr)).c_str(),

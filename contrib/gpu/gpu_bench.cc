@@ -2,7 +2,7 @@
 // through UCT between two processes. Every run checks its bytes. On the fake driver it runs a
 // small version of each, and prints no timing. Usage: gpu-bench [ROUNDS]
 
-#include "support/gpu.h"
+#include "support/gpu_transfers.h"
 #include "support/observe.h"
 #include "support/pattern.h"
 

@@ -68,6 +68,7 @@ std::vector<Reading> readings_of(const Tally& tally)
     field("helper_bytes", Counter::helper_bytes);
     field("owner_bytes", Counter::owner_bytes);
     field("refused_operations", Counter::refused_operations);
+    field("cuda_staged_bytes", Counter::cuda_staged_bytes);
     return readings;
 }
 

@@ -32,6 +32,7 @@ enum class Counter : std::size_t {
     cuda_put_bytes,
     cuda_get_bytes,
     cuda_batches,
+    cuda_staged_bytes,
     cache_hits,
     cache_misses,
     cache_evictions,

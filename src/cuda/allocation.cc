@@ -56,14 +56,17 @@ Result<Allocation> Allocation::under(Range window, Contexts& contexts)
 
 Outcome Allocation::classify(const PointerFacts& facts)
 {
-    if (facts.is_managed) {
+    using Kind = PointerFacts::Kind;
+    if (facts.kind == Kind::managed) {
         return unshareable("managed memory; allocate it with cudaMalloc instead");
     }
-    if (!facts.is_device_memory) {
+    if (facts.kind == Kind::unknown || facts.kind == Kind::pinned_host) {
         return unshareable("memory that is not on a GPU; register it with the zipc domain instead");
     }
     device_ = facts.device;
-    if (facts.has_legacy_handle) {
+    is_on_host_ = facts.is_on_host;
+    if (facts.kind == Kind::legacy) {
+        context_ = facts.context;
         return Done{};
     }
     pool_ = facts.pool;
@@ -113,6 +116,20 @@ Outcome Allocation::find_pieces(Range window, const PointerFacts& facts)
                 "register each allocation by itself");
         }
     }
+}
+
+MemoryClass Allocation::memory_class() const noexcept
+{
+    constexpr unsigned host = 0xff;
+    const unsigned place = is_on_host_ ? host : static_cast<unsigned>(device_);
+    return static_cast<MemoryClass>(place << 8U | static_cast<unsigned>(handle_type_) << 2U |
+                                    static_cast<unsigned>(kind_));
+}
+
+bool Allocation::is_exactly_under(Range window) const noexcept
+{
+    return range().contains(window) && window.overlaps(pieces_.front().range) &&
+           window.overlaps(pieces_.back().range);
 }
 
 Result<bool> Allocation::is_in_place(Range part) const

@@ -26,12 +26,21 @@ public:
         return {pieces_.front().range.base,
                 pieces_.back().range.end() - pieces_.front().range.base};
     }
-    [[nodiscard]] std::size_t piece_count() const noexcept { return pieces_.size(); }
+    [[nodiscard]] const std::vector<Piece>& pieces() const noexcept { return pieces_; }
+    [[nodiscard]] AllocationKind kind() const noexcept { return kind_; }
     [[nodiscard]] bool is_virtual() const noexcept
     {
         return kind_ == AllocationKind::virtual_memory;
     }
     [[nodiscard]] CUmemoryPool pool() const noexcept { return pool_; }
+    [[nodiscard]] CUdevice device() const noexcept { return device_; }
+    [[nodiscard]] MemoryClass memory_class() const noexcept;
+
+    // The context with which a legacy allocation ends. To compare only: it may have been destroyed.
+    [[nodiscard]] CUcontext context() const noexcept { return context_; }
+
+    // Whether it holds the window, and has no piece outside it.
+    [[nodiscard]] bool is_exactly_under(Range window) const noexcept;
 
     // Asks the driver whether the same memory still lies under that part. One call for each piece.
     [[nodiscard]] Result<bool> is_in_place(Range part) const;
@@ -54,6 +63,8 @@ private:
 
     AllocationKind kind_ = AllocationKind::legacy;
     CUdevice device_ = 0;
+    bool is_on_host_ = false;
+    CUcontext context_ = nullptr;
     std::vector<Piece> pieces_;
     CUmemAllocationHandleType handle_type_ = CU_MEM_HANDLE_TYPE_NONE;
     CUmemoryPool pool_ = nullptr;

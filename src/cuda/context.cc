@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cuda/gather.h"
 #include "cuda/gather_image.h"
+#include "cuda/time_limits.h"
 
 namespace zipc::cuda {
 namespace {
@@ -52,7 +53,7 @@ Scope::~Scope()
     }
 }
 
-Result<std::shared_ptr<Context>> Context::retain(CUdevice device, bool with_kernel)
+Result<std::shared_ptr<Context>> Context::retain(CUdevice device)
 {
     const RelaxedCapture relaxed;
     CUcontext handle = nullptr;
@@ -67,23 +68,22 @@ Result<std::shared_ptr<Context>> Context::retain(CUdevice device, bool with_kern
     if (const CUresult code = current_id(context->id_); code != CUDA_SUCCESS) {
         return driver_failure(driver().context_id.name, code);
     }
-    if (with_kernel) {
-        context->load_kernel();
-    }
     return context;
 }
 
-// Loading may synchronise the whole context. At the first launch that could deadlock with a kernel
-// of the application's that is waiting for our copy, so it is done now.
-void Context::load_kernel()
+void Context::load_gather_kernel()
 {
-    Outcome loaded = driver().module_load(&module_, gather_image().data);
-    if (!loaded) {
-        module_ = nullptr;
-    } else if (loaded = driver().module_function(&kernel_, module_, gather_kernel_name); !loaded) {
-        kernel_ = nullptr;
+    const auto scope = enter();
+    CUmodule module = nullptr;
+    CUfunction kernel = nullptr;
+    Outcome loaded = scope ? driver().module_load(&module, gather_image().data) : scope.error();
+    if (loaded) {
+        module_ = module;
+        loaded = driver().module_function(&kernel, module, gather_kernel_name);
     }
-    if (!loaded) {
+    if (loaded) {
+        kernel_ = kernel;
+    } else {
         note_fallback("copying without the gather kernel: " + loaded.error().text);
     }
 }
@@ -143,6 +143,14 @@ void Context::report_fault(const Error& error) noexcept
     }
 }
 
+// Unloading a module may synchronise the device, and so may the last release of a context.
+Contexts::~Contexts()
+{
+    if (!by_device_.empty()) {
+        guarded([this] { closer_.post([released = std::move(by_device_)] {}); });
+    }
+}
+
 Result<Contexts::Entered> Contexts::enter(CUdevice device)
 {
     for (bool first_try = true;; first_try = false) {
@@ -165,11 +173,15 @@ Result<std::shared_ptr<Context>> Contexts::latest(CUdevice device)
     const std::lock_guard lock(mutex_);
     std::shared_ptr<Context>& known = by_device_[device];
     if (known == nullptr || known->was_reset()) {
-        auto fresh = Context::retain(device, with_kernel_);
+        auto fresh = Context::retain(device);
         if (!fresh) {
             return fresh;
         }
         known = std::move(*fresh);
+        if (with_kernel_) {
+            closer_.post([context = known] { context->load_gather_kernel(); });
+            closer_.catch_up(wait_for_close);
+        }
     }
     return known;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/closer.h"
 #include "cuda/driver.h"
 
 #include <uct/api/uct.h>
@@ -42,7 +43,7 @@ private:
 // application may destroy a context of its own at any time. Copies reach any context's memory.
 class Context {
 public:
-    static Result<std::shared_ptr<Context>> retain(CUdevice device, bool with_kernel);
+    static Result<std::shared_ptr<Context>> retain(CUdevice device);
 
     Context(const Context&) = delete;
     Context& operator=(const Context&) = delete;
@@ -52,8 +53,9 @@ public:
     [[nodiscard]] CUcontext handle() const noexcept { return handle_; }
     [[nodiscard]] ContextId id() const noexcept { return id_; }
 
-    // Null if it was not asked for, or could not be loaded.
+    // Null until load_gather_kernel() has succeeded, which may synchronise the device.
     [[nodiscard]] CUfunction gather_kernel() const noexcept { return kernel_; }
+    void load_gather_kernel();
 
     // Costs one driver call if the context is current already, and none inside its own scope. It
     // fails once there was a reset.
@@ -78,13 +80,12 @@ public:
 private:
     Context(CUdevice device, CUcontext handle) noexcept : device_(device), handle_(handle) {}
     std::optional<Scope> enter_to_give_back() noexcept;
-    void load_kernel();
 
     const CUdevice device_;
     CUcontext handle_;
     ContextId id_{};
     CUmodule module_ = nullptr;
-    CUfunction kernel_ = nullptr;
+    std::atomic<CUfunction> kernel_{nullptr};
     std::atomic<bool> was_reset_{false};
     std::atomic<bool> fault_reported_{false};
 };
@@ -97,7 +98,12 @@ public:
         Scope scope;
     };
 
-    explicit Contexts(bool with_kernel) noexcept : with_kernel_(with_kernel) {}
+    Contexts(Closer& closer, bool with_kernel) noexcept : closer_(closer), with_kernel_(with_kernel)
+    {
+    }
+    Contexts(const Contexts&) = delete;
+    Contexts& operator=(const Contexts&) = delete;
+    ~Contexts();
 
     // Replaces a context that has been reset.
     Result<Entered> enter(CUdevice device);
@@ -107,6 +113,7 @@ public:
 private:
     Result<std::shared_ptr<Context>> latest(CUdevice device);
 
+    Closer& closer_;
     const bool with_kernel_;
     std::mutex mutex_;
     std::map<CUdevice, std::shared_ptr<Context>> by_device_;

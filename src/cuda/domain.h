@@ -23,9 +23,16 @@ public:
         UCS_BIT(UCS_MEMORY_TYPE_CUDA),
         UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED), false};
 
-    static bool is_available() { return load_driver(); }
+    // UCP unpacks keys in the order of the components, and ours must come before cuda_ipc's.
+    static constexpr bool comes_first = true;
+    static constexpr bool has_device_api = true;
 
-    explicit Domain(std::shared_ptr<Runtime> runtime) noexcept : runtime_(std::move(runtime)) {}
+    static bool is_available(uct::Purpose purpose);
+
+    explicit Domain(std::shared_ptr<Runtime> runtime) : runtime_(std::move(runtime))
+    {
+        static_cast<void>(runtime_->cuda_ipc.is_in_use());
+    }
 
     [[nodiscard]] const std::shared_ptr<Runtime>& runtime() const noexcept { return runtime_; }
 

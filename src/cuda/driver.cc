@@ -5,22 +5,18 @@
 
 #include <dlfcn.h>
 
-#include <mutex>
-
 namespace zipc::cuda {
 namespace {
 
 Driver loaded;
 
-bool bind_calls()
+bool bind_calls(void* library)
 {
-    // Never closed: the driver's threads and exit handlers outlive us.
-    auto* library = ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
-    if (library == nullptr) {
-        return false;
-    }
-    const auto find =
-        reinterpret_cast<PFN_cuGetProcAddress_v12000>(::dlsym(library, "cuGetProcAddress_v2"));
+    // A library that is interposed on the driver comes first, as it would for a linked program.
+    constexpr const char* lookup = "cuGetProcAddress_v2";
+    auto* entry = ::dlsym(RTLD_DEFAULT, lookup);
+    const auto find = reinterpret_cast<PFN_cuGetProcAddress_v12000>(
+        entry != nullptr ? entry : ::dlsym(library, lookup));
     // A driver that lacks a symbol may say so by success and a null pointer.
     const auto bind = [find](auto& call, const char* symbol, int version) {
         call = {nullptr, symbol};
@@ -41,24 +37,29 @@ bool bind_calls()
     return complete;
 }
 
-// A child forked after cuInit cannot use the driver, so each process asks for itself.
-struct Initialisation {
-    std::once_flag once;
-    bool has_device = false;
-};
-
 }  // namespace
 
-bool load_driver()
+bool load_driver(Initialise initialise)
 {
-    static const bool bound = bind_calls();
-    auto& state = per_process<Initialisation>();
-    std::call_once(state.once, [&state] {
-        int devices = 0;
-        state.has_device = bound && loaded.init.unchecked(0) == CUDA_SUCCESS &&
-                           loaded.device_count.unchecked(&devices) == CUDA_SUCCESS && devices > 0;
-    });
-    return state.has_device;
+    // Never closed: the driver's threads and exit handlers outlive us.
+    const bool may_start = initialise == Initialise::if_needed;
+    auto* library =
+        ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL | (may_start ? 0 : RTLD_NOLOAD));
+    if (library == nullptr) {
+        return false;
+    }
+    static const bool bound = bind_calls(library);
+    // A child that is forked after cuInit cannot use the driver, so each process asks for itself.
+    struct Readiness {
+        std::atomic<bool> has_device{false};
+    };
+    std::atomic<bool>& has_device = per_process<Readiness>().has_device;
+    int devices = 0;
+    if (!has_device && bound && (!may_start || loaded.init.unchecked(0) == CUDA_SUCCESS) &&
+        loaded.device_count.unchecked(&devices) == CUDA_SUCCESS && devices > 0) {
+        has_device = true;
+    }
+    return has_device;
 }
 
 const Driver& driver() noexcept
@@ -70,10 +71,26 @@ Error driver_failure(const char* call, CUresult code)
 {
     const char* name = nullptr;
     loaded.error_name.unchecked(code, &name);
-    const bool no_memory = code == CUDA_ERROR_OUT_OF_MEMORY;
-    return failure(no_memory ? UCS_ERR_NO_MEMORY : UCS_ERR_IO_ERROR, "%s failed with %s (%d)%s",
-                   call, name == nullptr ? "an unknown error" : name, code,
-                   no_memory ? "; free GPU memory, or lower UCX_ZIPC_CUDA_CACHE_MAX_SIZE" : "");
+    const auto described = [&](ucs_status_t status, const char* remedy) {
+        return failure(status, "%s failed with %s (%d)%s", call,
+                       name == nullptr ? "an unknown error" : name, code, remedy);
+    };
+    switch (code) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+        return described(UCS_ERR_NO_MEMORY,
+                         "; free GPU memory, or lower UCX_ZIPC_CUDA_CACHE_MAX_SIZE");
+    case CUDA_ERROR_PEER_ACCESS_UNSUPPORTED:
+    case CUDA_ERROR_INVALID_DEVICE:
+    case CUDA_ERROR_NOT_SUPPORTED:
+        return described(UCS_ERR_UNSUPPORTED,
+                         "; use GPUs that have peer access ('nvidia-smi topo -p2p w'), are both in "
+                         "CUDA_VISIBLE_DEVICES, and are not separate MIG instances");
+    case CUDA_ERROR_NOT_PERMITTED:
+        return described(UCS_ERR_UNSUPPORTED,
+                         "; for fabric handles, give both processes the same IMEX channel");
+    default:
+        return described(UCS_ERR_IO_ERROR, "");
+    }
 }
 
 }  // namespace zipc::cuda

@@ -1,13 +1,13 @@
 #pragma once
 
+#include "base/bytes.h"
 #include "base/ids.h"
 #include "base/result.h"
-
-#include <cuda.h>
-#include <cudaTypedefs.h>
+#include "cuda/toolkit.h"
 
 namespace zipc::cuda {
 
+// The status is UCS_ERR_UNSUPPORTED if the code says that the hardware or its set-up is the cause.
 [[gnu::cold]] Error driver_failure(const char* call, CUresult code);
 
 // One entry point of the driver.
@@ -45,12 +45,14 @@ struct Call<CUresult (*)(Arguments...)> {
     CALL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010) \
     CALL(pointer_attributes, cuPointerGetAttributes, 7000) \
     CALL(address_range, cuMemGetAddressRange, 3020) \
+    CALL(allocate, cuMemAlloc, 3020) \
     CALL(free, cuMemFree, 3020) \
     CALL(ipc_get, cuIpcGetMemHandle, 4010) \
     CALL(ipc_open, cuIpcOpenMemHandle, 11000) \
     CALL(ipc_close, cuIpcCloseMemHandle, 4010) \
     CALL(vmm_retain, cuMemRetainAllocationHandle, 11000) \
     CALL(vmm_release, cuMemRelease, 10020) \
+    CALL(vmm_properties, cuMemGetAllocationPropertiesFromHandle, 10020) \
     CALL(vmm_export, cuMemExportToShareableHandle, 10020) \
     CALL(vmm_import, cuMemImportFromShareableHandle, 10020) \
     CALL(vmm_reserve, cuMemAddressReserve, 10020) \
@@ -91,8 +93,11 @@ struct Driver {
     Call<PFN_cuMemcpyBatchAsync_v12080> copy_batch_12_8;
 };
 
-// Loads and initialises the driver, once. False, in silence, if there is no driver or no device.
-bool load_driver();
+// Initialising CUDA takes time and memory, and a child that is forked afterwards cannot use it.
+enum class Initialise { never, if_needed };
+
+// False, in silence, unless the driver is initialised and has a device.
+bool load_driver(Initialise initialise);
 
 // Only after load_driver() has succeeded.
 const Driver& driver() noexcept;
@@ -118,6 +123,16 @@ private:
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
     const bool exchanged_;
 };
+
+// Pieces of virtual memory, and the blocks that small cudaMalloc allocations share, are aligned to
+// this and are multiples of it.
+constexpr std::size_t granule = 2 * MiB;
+
+constexpr Range granules_under(Range range) noexcept
+{
+    const Address base{raw(range.base) / granule * granule};
+    return {base, round_up(range.end() - base, granule)};
+}
 
 constexpr CUdeviceptr device_pointer(Address address) noexcept
 {

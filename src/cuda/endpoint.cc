@@ -48,7 +48,7 @@ ucs_status_t Endpoint::admit(Range local, Window* registration, Target target)
         return refuse(window.refusal(peer(), access));
     }
     const auto residence =
-        registration != nullptr ? registration->residence(local) : residence_of(local.base);
+        registration != nullptr ? registration->residence(local) : residence_of(local);
     if (!residence) {
         return refuse(residence.error());
     }
@@ -109,9 +109,15 @@ ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* done)
 
 ucs_status_t Endpoint::fence()
 {
+    backlog_.note_fence();
+    hold_later_operations();
+    return UCS_OK;
+}
+
+void Endpoint::hold_later_operations()
+{
     transfers_.submit();
     fenced_ = true;
-    return UCS_OK;
 }
 
 void Endpoint::check_peer() noexcept
@@ -146,7 +152,8 @@ unsigned Endpoint::resume()
         call_error_handler(transfers_.failure());
         return events + 1;
     }
-    const std::optional<unsigned> turns = backlog_.run([this] { return is_ready(); });
+    const std::optional<unsigned> turns =
+        backlog_.run([this] { return is_ready(); }, [this] { hold_later_operations(); });
     if (turns && backlog_.empty() && transfers_.is_idle() &&
         (transfers_.failure() == UCS_OK || failure_told_)) {
         backlog_.rest();

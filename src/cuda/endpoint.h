@@ -28,7 +28,8 @@ public:
 
     // for_each_piece(visit) calls visit(local, handle, target) for each piece.
     template <typename ForEachPiece>
-    ucs_status_t transfer_scattered(Direction direction, const ForEachPiece& for_each_piece, uct_completion_t* done)
+    ucs_status_t transfer_scattered(Direction direction, const ForEachPiece& for_each_piece,
+                                    uct_completion_t* done)
     {
         return post(direction, for_each_piece, done);
     }
@@ -90,6 +91,7 @@ private:
     ucs_status_t admit(Range local, Window* registration, Target target);
     ucs_status_t post_admitted(Direction direction, uct_completion_t* done);
     ucs_status_t refuse(const Error& error);
+    void hold_later_operations();
     [[nodiscard]] bool is_ready() noexcept;
 
     Iface& iface_;

@@ -1,28 +1,26 @@
 #include "cuda/exports.h"
 
-#include "base/fallbacks.h"
+#include "cuda/time_limits.h"
 
 namespace zipc::cuda {
 
-Exports::Exports(Node& node, Contexts& contexts, Reaper& reaper)
+Exports::Exports(Node& node, Contexts& contexts, Reaper& reaper, CudaIpc& cuda_ipc)
     : node_(node),
       contexts_(contexts),
       reaper_(reaper),
+      cuda_ipc_(cuda_ipc),
       loans_(node.server()),
-      review_(reaper.add_chore([this] { return review_allocations(); })),
-      service_(node.server().serve<HandleRequest>(
-          [this](const HandleRequest& request, Server::Call& call) { return lend(request, call); }))
+      hook_([this](Range freed) {
+          if (node_.table().revoke_allocations_in(freed)) {
+              see_revocations_through();
+          }
+      }),
+      review_(reaper.add([this] { return review(); }))
 {
-    // Without the hook, the review alone finds what was freed, a little later.
-    hooked_ = ucm_set_event_handler(UCM_EVENT_MEM_TYPE_FREE, 0, on_free, this) == UCS_OK;
 }
 
 Exports::~Exports()
 {
-    if (hooked_) {
-        ucm_unset_event_handler(UCM_EVENT_MEM_TYPE_FREE, on_free, this);
-    }
-    service_ = {};
     review_ = {};
     for (const auto& [id, listed] : by_id_) {
         listed->listing.revoke();
@@ -32,20 +30,9 @@ Exports::~Exports()
 
 void Exports::see_revocations_through() noexcept
 {
+    has_revoked_ = true;
     node_.announce_revocation();
     loans_.wait_for_revoked(node_.timeout() / 10);
-}
-
-// This runs inside the application's cudaFree: no allocation, logging, driver call or blocking
-// lock.
-void Exports::on_free(ucm_event_type_t /*type*/, ucm_event_t* event, void* self) noexcept
-{
-    auto& exports = *static_cast<Exports*>(self);
-    const Range freed{address_of(event->mem_type.address), event->mem_type.size};
-    ++exports.frees_;
-    if (!exports.stamp_.inherited() && exports.node_.table().revoke_allocations_in(freed)) {
-        exports.see_revocations_through();
-    }
 }
 
 Result<std::shared_ptr<const Exports::Listed>> Exports::allocation_under(Range window)
@@ -54,7 +41,13 @@ Result<std::shared_ptr<const Exports::Listed>> Exports::allocation_under(Range w
     if (!found) {
         return found.error();
     }
-    // Only an exact match is reused, so that unmapping a piece revokes no window beside it.
+    const bool is_legacy = found->kind() == AllocationKind::legacy;
+    if (is_legacy && cuda_ipc_.is_in_use()) {
+        if (const auto entered = contexts_.enter(found->device())) {
+            cuda_ipc_.make_probe_allocation(*entered->context);
+        }
+    }
+    const bool needs_review = !hook_.is_complete() || is_legacy;
     const Range range = found->range();
     const Place place{range.base, range.length};
     const std::lock_guard lock(mutex_);
@@ -62,22 +55,49 @@ Result<std::shared_ptr<const Exports::Listed>> Exports::allocation_under(Range w
         known != by_place_.end() && is_live(*known->second, range)) {
         return known->second;
     }
+    forget_revoked();
     auto listing = node_.table().list_self_backed(range);
+    if (!listing) {
+        forget_unused();
+        listing = node_.table().list_self_backed(range);
+    }
     if (!listing) {
         return node_.table().full();
     }
     const PoolId pool = pool_id_of(*found);
     const auto listed =
         std::make_shared<const Listed>(Listed{std::move(*found), std::move(*listing), pool});
-    if (by_id_.empty()) {
-        reaper_.poke();
-    }
-    by_id_[listed->listing.name().id] = listed;
+    const WindowId id = listed->listing.name().id;
+    by_id_[id] = listed;
     by_place_[place] = listed;
+    if (is_legacy) {
+        legacy_by_context_[listed->allocation.context()].insert(id);
+    }
+    if (needs_review && Clock::now() >= next_review_) {
+        reaper_.wake();
+    }
     return listed;
 }
 
-bool Exports::is_live(const Listed& listed, Range part) const
+Result<WindowTable::Listing> Exports::list_window(WindowFacts facts)
+{
+    auto listing = node_.table().list(facts);
+    if (!listing) {
+        const std::lock_guard lock(mutex_);
+        forget_unused();
+        listing = node_.table().list(facts);
+    }
+    return listing ? Result(std::move(*listing)) : node_.table().full();
+}
+
+std::shared_ptr<const Exports::Listed> Exports::find(WindowId allocation)
+{
+    const std::lock_guard lock(mutex_);
+    const auto found = by_id_.find(allocation);
+    return found == by_id_.end() ? nullptr : found->second;
+}
+
+bool Exports::is_live(const Listed& listed, Range part)
 {
     if (listed.listing.is_revoked()) {
         return false;
@@ -88,6 +108,7 @@ bool Exports::is_live(const Listed& listed, Range part) const
         return true;
     }
     listed.listing.revoke();
+    has_revoked_ = true;
     node_.announce_revocation();
     return false;
 }
@@ -108,83 +129,87 @@ PoolId Exports::pool_id_of(const Allocation& allocation)
     return PoolId{++pools_seen_};
 }
 
-void Exports::warn_once(const Error& reason)
+Exports::Allocations::iterator Exports::forget(Allocations::iterator entry)
+{
+    const Allocation& allocation = entry->second->allocation;
+    const auto place = by_place_.find({allocation.range().base, allocation.range().length});
+    if (place != by_place_.end() && place->second == entry->second) {
+        by_place_.erase(place);
+    }
+    const auto in_context = legacy_by_context_.find(allocation.context());
+    if (in_context != legacy_by_context_.end() && in_context->second.erase(entry->first) != 0 &&
+        in_context->second.empty()) {
+        legacy_by_context_.erase(in_context);
+    }
+    return by_id_.erase(entry);
+}
+
+void Exports::forget_revoked()
+{
+    if (!has_revoked_.exchange(false)) {
+        return;
+    }
+    for (auto entry = by_id_.begin(); entry != by_id_.end();) {
+        entry = entry->second->listing.is_revoked() ? forget(entry) : std::next(entry);
+    }
+}
+
+// Makes room in the table, at the price of peers' mappings of memory that no window lies in.
+void Exports::forget_unused()
+{
+    constexpr long held_by_the_indexes = 2;
+    for (auto entry = by_id_.begin(); entry != by_id_.end();) {
+        entry = entry->second.use_count() <= held_by_the_indexes ? forget(entry) : std::next(entry);
+    }
+    node_.announce_revocation();
+}
+
+// Finds memory that went unseen by the hook, with at most 75 driver calls a second while none has.
+bool Exports::review()
 {
     const std::lock_guard lock(mutex_);
-    if (warnings_.insert(reason.text).second) {
-        const char* opening = reason.status == UCS_ERR_UNSUPPORTED
-                                  ? "slower transports will carry "
-                                  : "slower transports will carry some GPU memory: ";
-        note_fallback(opening + reason.text);
-    }
-}
-
-Outcome Exports::lend(const HandleRequest& request, Server::Call& call)
-{
-    std::unique_lock lock(mutex_);
-    const auto found = by_id_.find(request.allocation);
-    if (found == by_id_.end()) {
-        return freed_memory();
-    }
-    const std::shared_ptr<const Listed> listed = found->second;
-    lock.unlock();
-
-    call.subscribe_to_notices();
-    if (listed->pool == PoolId::none) {
-        return send_handles(*listed, request.first_piece, call);
-    }
-    // The loan comes first, so that a free either sees it or is seen.
-    loans_.add({listed, &listed->listing}, call.presence());
-    Outcome sent = send_handles(*listed, request.first_piece, call);
-    if (!sent) {
-        loans_.take_back(request.allocation, call.presence());
-    }
-    return sent;
-}
-
-Outcome Exports::send_handles(const Listed& listed, std::size_t first_piece, Server::Call& call)
-{
-    const RelaxedCapture relaxed;
-    const Range range = listed.allocation.range();
-    if (!is_live(listed, first_piece == 0 ? range : Range{})) {
-        return freed_memory();
-    }
-    HandleRequest::Reply reply{};
-    std::vector<Descriptor> files;
-    if (Outcome described = listed.allocation.describe(first_piece, contexts_, reply, files);
-        !described) {
-        return described;
-    }
-    reply.slot = listed.listing.name().slot;
-    reply.pool = listed.pool;
-    Attachments attachments;
-    for (const Descriptor& file : files) {
-        attachments.push_back(&file);
-    }
-    return call.answer(reply, attachments);
-}
-
-// Forgets what was freed. This is also how memory is found that went with its context. Each turn
-// asks the driver about a bounded number of live pieces, and carries on from there the next time.
-bool Exports::review_allocations()
-{
-    constexpr std::size_t pieces_per_turn = 1024;
-    const std::lock_guard lock(mutex_);
-    auto entry = by_id_.lower_bound(next_to_review_);
-    for (std::size_t pieces = 0; entry != by_id_.end() && pieces < pieces_per_turn;) {
-        const Range range = entry->second->allocation.range();
-        if (is_live(*entry->second, range)) {
-            pieces += entry++->second->allocation.piece_count();
-            continue;
+    if (const auto now = Clock::now(); now >= next_review_) {
+        next_review_ = now + review_period;
+        forget_revoked();
+        review_next_context();
+        if (++reviews_ % 2 == 0 && !by_id_.empty() && !hook_.is_complete()) {
+            review_next_piece();
         }
-        const auto place = by_place_.find({range.base, range.length});
-        if (place != by_place_.end() && place->second == entry->second) {
-            by_place_.erase(place);
-        }
-        entry = by_id_.erase(entry);
+        return !legacy_by_context_.empty() || (!by_id_.empty() && !hook_.is_complete());
     }
-    next_to_review_ = entry == by_id_.end() ? WindowId::none : entry->first;
-    return !by_id_.empty();
+    return true;
+}
+
+// No hook sees a context end. All its legacy allocations go with it, so the oldest speaks for them.
+void Exports::review_next_context()
+{
+    auto next = legacy_by_context_.upper_bound(last_reviewed_context_);
+    next = next == legacy_by_context_.end() ? legacy_by_context_.begin() : next;
+    if (next == legacy_by_context_.end()) {
+        return;
+    }
+    last_reviewed_context_ = next->first;
+    for (const WindowId id : next->second) {
+        const Listed& oldest = *by_id_.at(id);
+        if (is_live(oldest, oldest.allocation.range())) {
+            break;
+        }
+    }
+}
+
+// This only lets peers give unused memory back in the end. Before a peer uses a mapping, it sends a
+// ValidationRequest.
+void Exports::review_next_piece()
+{
+    auto entry = by_id_.find(reviewed_allocation_);
+    if (entry == by_id_.end() ||
+        next_reviewed_piece_ >= entry->second->allocation.pieces().size()) {
+        entry = by_id_.upper_bound(reviewed_allocation_);
+        entry = entry == by_id_.end() ? by_id_.begin() : entry;
+        reviewed_allocation_ = entry->first;
+        next_reviewed_piece_ = 0;
+    }
+    is_live(*entry->second, entry->second->allocation.pieces()[next_reviewed_piece_++].range);
 }
 
 }  // namespace zipc::cuda

@@ -1,20 +1,19 @@
 #pragma once
 
 #include "cuda/allocation.h"
+#include "cuda/cuda_ipc.h"
+#include "cuda/free_hook.h"
 #include "cuda/loans.h"
 #include "cuda/reaper.h"
-#include "uct/abi.h"
 #include "window/node.h"
-
-#include <ucm/api/ucm.h>
 
 #include <set>
 
 namespace zipc::cuda {
 
-// The owner's side of GPU memory: it lists allocations, hands out their handles, and revokes them
-// when they are freed. An allocation stays listed after its last window, so that peers keep their
-// mappings from one registration to the next.
+// The owner's side of GPU memory: it lists allocations, and revokes them when they are freed. An
+// allocation stays listed after its last window, so that peers keep their mappings from one
+// registration to the next. Threads may share it.
 class Exports {
 public:
     struct Listed {
@@ -22,56 +21,59 @@ public:
         WindowTable::Listing listing;
         PoolId pool;
     };
+    using Place = std::pair<Address, std::size_t>;
 
-    Exports(Node& node, Contexts& contexts, Reaper& reaper);
+    Exports(Node& node, Contexts& contexts, Reaper& reaper, CudaIpc& cuda_ipc);
     Exports(const Exports&) = delete;
     Exports& operator=(const Exports&) = delete;
     ~Exports();
 
     [[nodiscard]] Node& node() const noexcept { return node_; }
+    [[nodiscard]] FreeHook& hook() noexcept { return hook_; }
+    [[nodiscard]] Loans& loans() noexcept { return loans_; }
 
-    // Goes up whenever this process frees or unmaps GPU memory.
-    [[nodiscard]] std::uint64_t frees() const noexcept { return frees_; }
-    [[nodiscard]] bool counts_every_free() const noexcept
-    {
-        return hooked_ && abi::hooks_see_gpu_unmaps;
-    }
-
+    // It has no piece outside the window, so that unmapping a piece revokes no window beside it.
     Result<std::shared_ptr<const Listed>> allocation_under(Range window);
+    Result<WindowTable::Listing> list_window(WindowFacts facts);
+
+    // Null unless it is listed.
+    [[nodiscard]] std::shared_ptr<const Listed> find(WindowId allocation);
 
     // Asks the driver, since not every way of freeing has a hook; and revokes it if it has gone.
-    bool is_live(const Listed& listed, Range part) const;
-
-    // Says why peers cannot map some memory, once for each reason.
-    void warn_once(const Error& reason);
+    bool is_live(const Listed& listed, Range part);
 
 private:
-    using Place = std::pair<Address, std::size_t>;
+    using Allocations = std::map<WindowId, std::shared_ptr<const Listed>>;
 
-    static void on_free(ucm_event_type_t type, ucm_event_t* event, void* self) noexcept;
     void see_revocations_through() noexcept;
     PoolId pool_id_of(const Allocation& allocation);
-    Outcome lend(const HandleRequest& request, Server::Call& call);
-    Outcome send_handles(const Listed& listed, std::size_t first_piece, Server::Call& call);
-    bool review_allocations();
+    Allocations::iterator forget(Allocations::iterator entry);
+    void forget_revoked();
+    void forget_unused();
+    bool review();
+    void review_next_context();
+    void review_next_piece();
 
     Node& node_;
     Contexts& contexts_;
     Reaper& reaper_;
-    const ForkStamp stamp_;
-    bool hooked_ = false;
-    std::atomic<std::uint64_t> frees_{0};
+    CudaIpc& cuda_ipc_;
     Loans loans_;
+    std::atomic<bool> has_revoked_{false};
 
-    std::mutex mutex_;  // Guards all below.
-    std::map<WindowId, std::shared_ptr<const Listed>> by_id_;
+    std::mutex mutex_;  // Guards all but the last two.
+    Allocations by_id_;
     std::map<Place, std::shared_ptr<const Listed>> by_place_;
-    WindowId next_to_review_ = WindowId::none;
+    std::map<CUcontext, std::set<WindowId>> legacy_by_context_;
     std::uint64_t pools_seen_ = 0;
-    std::set<std::string> warnings_;
+    Clock::time_point next_review_;
+    std::uint64_t reviews_ = 0;
+    CUcontext last_reviewed_context_ = nullptr;
+    WindowId reviewed_allocation_ = WindowId::none;
+    std::size_t next_reviewed_piece_ = 0;
 
+    FreeHook hook_;
     Subscription review_;
-    Subscription service_;
 };
 
 }  // namespace zipc::cuda

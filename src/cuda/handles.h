@@ -2,7 +2,7 @@
 
 #include "cuda/driver.h"
 #include "peer/message.h"
-#include "window/table.h"
+#include "window/key.h"
 
 #include <array>
 #include <cstring>
@@ -10,6 +10,12 @@
 namespace zipc::cuda {
 
 enum class AllocationKind : std::uint8_t { legacy, virtual_memory, pool };
+
+// Allocation::memory_class() keeps the kind in the lowest two bits.
+constexpr AllocationKind kind_of(MemoryClass memory_class) noexcept
+{
+    return static_cast<AllocationKind>(raw(memory_class) & 3U);
+}
 
 // Counts up within an owner, whose pool handles come back.
 enum class PoolId : std::uint64_t { none = 0 };
@@ -56,7 +62,8 @@ struct HandleRequest {
         SlotIndex slot;
         AllocationKind kind;
         std::uint8_t piece_count;
-        std::uint16_t file_count;
+        std::uint8_t file_count;
+        std::uint8_t frees_are_hooked;  // If 0, the peer sends ValidationRequests.
         PoolId pool;
         OpaqueHandle pointer;  // A legacy handle, or the exported pointer into the pool.
         std::array<Piece, max_pieces> pieces;
@@ -67,5 +74,16 @@ struct HandleRequest {
 };
 static_assert(sizeof(HandleRequest::Reply) <= Message::max_body &&
               std::has_unique_object_representations_v<HandleRequest::Reply>);
+
+// Has an owner ask its driver whether an allocation still exists. If not, the owner revokes it and
+// the request fails.
+struct ValidationRequest {
+    static constexpr Topic topic = Topic::gpu_validation;
+    struct Reply {
+        static constexpr std::size_t file_count = 0;
+    };
+
+    WindowId allocation;
+};
 
 }  // namespace zipc::cuda

@@ -18,13 +18,21 @@ public:
     static constexpr const char* device_name = "cuda";
     static constexpr const char* title = "zipc_cuda transport";
     static constexpr bool runs_errands = false;
-    static constexpr bool reaches_itself = abi::has_flag_against_staging;
     static constexpr std::size_t max_scattered_pieces = Batch::max_copies;
 
     static Result<std::unique_ptr<Iface>> open(Domain& domain);
     static void bind_operations(uct_iface_ops_t& ops) noexcept;
     static void fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept;
-    static uct::Estimate estimate(abi::Operation operation) noexcept;
+    [[nodiscard]] uct::Estimate estimate(abi::Operation operation) const noexcept;
+
+    // Fails if UCP had better not use zipc_cuda for that peer, though an endpoint would work.
+    Outcome check_suits(const IfaceAddress& peer) const;
+
+    // UCP's device API fails in a worker that has two transports of cuda_ipc's kind.
+    [[nodiscard]] bool offers_device_api() const noexcept { return offers_device_api_; }
+
+    // Where an abi::DeviceEndpoint lies on the calling thread's GPU. One serves all endpoints.
+    [[nodiscard]] Result<Address> device_endpoint() const;
 
     unsigned progress();
     [[nodiscard]] bool arm();
@@ -45,6 +53,8 @@ private:
     Iface(std::shared_ptr<Runtime> runtime, Alarm alarm);
 
     const std::shared_ptr<Runtime> runtime_;
+    const bool offers_device_api_;
+    const double bytes_per_second_;
     const std::shared_ptr<const Alarm> alarm_;
     uct::Departures departures_;
     Streams streams_;

@@ -1,19 +1,25 @@
 #pragma once
 
+#include "cuda/closer.h"
 #include "cuda/handles.h"
-#include "cuda/reaper.h"
 #include "peer/link.h"
 
 namespace zipc::cuda {
 
 // The driver's objects behind one mapping. The destructor closes them.
-class Import : public Reaper::Remains {
+class Import : public Closer::Task {
 public:
     CUdeviceptr base = 0;
     Subscription loan;  // Of pool memory; it is returned last.
+
+    // When to ask the owner whether the memory still exists, if it cannot tell by itself.
+    std::atomic<Clock::time_point> next_validation{Clock::time_point::max()};
 };
 
-using Imported = Result<std::unique_ptr<Import>>;
+// Even a half-made import is closed by a Closer.
+template <typename Kind = Import>
+using ImportPointer = std::unique_ptr<Kind, Closer::Later>;
+using Imported = Result<ImportPointer<>>;
 
 // An owner's answer, with the descriptors that came with it.
 using Handles = Answer<HandleRequest::Reply>;

@@ -1,7 +1,7 @@
 #include "cuda/opener.h"
 
-#include "cuda/legacy_import.h"
 #include "cuda/loans.h"
+#include "cuda/time_limits.h"
 #include "cuda/virtual_import.h"
 
 namespace zipc::cuda {
@@ -9,37 +9,56 @@ namespace zipc::cuda {
 Result<PeerMapping> Opener::open(const RemoteWindow& window,
                                  const std::shared_ptr<Context>& context)
 {
-    auto handles = fetch(window, 0);
+    const CUdevice device = context->device();
+    Outcome may_try = refusals_.check(window, device);
+    may_try = may_try ? legacy_.check_not_blocked(window, device) : may_try;
+    if (!may_try) {
+        return may_try.error();
+    }
+    auto mapping = fetch_and_open(window, context);
+    if (mapping) {
+        refusals_.note_success(window, device);
+    } else {
+        refusals_.note_failure(window, device, mapping.error());
+    }
+    return mapping;
+}
+
+Result<PeerMapping> Opener::fetch_and_open(const RemoteWindow& window,
+                                           const std::shared_ptr<Context>& context)
+{
+    const auto scope = context->enter();
+    auto handles = scope ? fetch(window, 0) : scope.error();
     if (!handles) {
         return handles.error();
     }
     const MappedAllocation allocation(window, handles->reply.range, handles->reply.slot);
+    const bool needs_validation = handles->reply.frees_are_hooked == 0;
     Subscription loan;
     if (handles->reply.kind == AllocationKind::pool) {
-        loan = Subscription([owner = window.owner(), id = window.backing().window] {
-            owner->link().post(LoanReturn{id});
-        });
+        // The link needs the node, and a blocked close may outlast all else that holds it.
+        loan =
+            Subscription([link = std::pair(node_, window.owner()), id = window.backing().window] {
+                link.second->link().post(LoanReturn{id});
+            });
     }
-    // Letting closes finish first keeps memory use flat, but one may be blocked behind a kernel.
-    // Only a pool's pointer must not be imported again while it is being freed.
-    constexpr std::chrono::milliseconds usual_close{5};
-    reaper_.wait_for_burials(handles->reply.kind == AllocationKind::pool ? node_.timeout()
-                                                                         : usual_close);
+    closer_.catch_up(usual_close);  // Letting closes finish first keeps memory use flat.
     const RelaxedCapture relaxed;
     auto import = open_by_kind(window, *handles, context);
     if (!import) {
-        return Error{import.error().status, "cannot map GPU memory of pid " +
-                                                std::to_string(window.owner()->link().pid()) +
-                                                ": " + import.error().text};
+        return import.error();
     }
     (*import)->loan = std::move(loan);
-    return PeerMapping(allocation, context, {import->release(), {&reaper_}});
+    if (needs_validation) {
+        (*import)->next_validation = Clock::now() + review_period;
+    }
+    return PeerMapping(allocation, context, std::move(*import));
 }
 
 Result<Handles> Opener::fetch(const RemoteWindow& window, std::size_t first_piece) const
 {
     auto handles = window.owner()->link().call(HandleRequest{window.backing().window, first_piece},
-                                               node_.timeout());
+                                               node_->timeout());
     if (handles) {
         const HandleRequest::Reply& reply = handles->reply;
         if (reply.piece_count > reply.pieces.size() ||
@@ -55,18 +74,19 @@ Imported Opener::open_by_kind(const RemoteWindow& window, Handles& handles,
                               const std::shared_ptr<Context>& context)
 {
     // The driver refuses a process its own handles, and they are not needed.
-    if (window.key().owner == node_.id()) {
-        auto own = std::make_unique<Import>();
+    if (window.key().owner == node_->id()) {
+        ImportPointer<> own(new Import, {&closer_});
         own->base = device_pointer(handles.reply.range.base);
         return own;
     }
     switch (handles.reply.kind) {
     case AllocationKind::legacy:
-        return import_legacy(handles.reply.pointer.as<CUipcMemHandle>(), context, reaper_,
-                             node_.timeout() / 10);
+        return legacy_.import(window, handles.reply.range,
+                              handles.reply.pointer.as<CUipcMemHandle>(), context);
     case AllocationKind::virtual_memory:
         return import_virtual(
-            handles, [&](std::size_t first) { return fetch(window, first); }, context->device());
+            handles, [&](std::size_t first) { return fetch(window, first); }, context->device(),
+            closer_);
     case AllocationKind::pool:
         return pools_.import(window.key().owner, handles, context);
     }

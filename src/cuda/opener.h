@@ -1,25 +1,34 @@
 #pragma once
 
+#include "cuda/legacy_import.h"
 #include "cuda/peer_mapping.h"
 #include "cuda/pool_import.h"
+#include "cuda/refusals.h"
 
 namespace zipc::cuda {
 
 // Fetches an allocation's handles from its owner, and opens them.
 class Opener {
 public:
-    Opener(Node& node, Reaper& reaper) noexcept : node_(node), reaper_(reaper) {}
+    Opener(std::shared_ptr<Node> node, Closer& closer, LegacyImports::DropOutdated drop_outdated)
+        : node_(std::move(node)), closer_(closer), legacy_(closer, std::move(drop_outdated))
+    {
+    }
 
-    // The context must be current.
+    // UCS_ERR_BUSY means that it will succeed once an earlier mapping of ours has been closed.
     Result<PeerMapping> open(const RemoteWindow& window, const std::shared_ptr<Context>& context);
 
 private:
+    Result<PeerMapping> fetch_and_open(const RemoteWindow& window,
+                                       const std::shared_ptr<Context>& context);
     Result<Handles> fetch(const RemoteWindow& window, std::size_t first_piece) const;
     Imported open_by_kind(const RemoteWindow& window, Handles& handles,
                           const std::shared_ptr<Context>& context);
 
-    Node& node_;
-    Reaper& reaper_;
+    const std::shared_ptr<Node> node_;
+    Closer& closer_;
+    Refusals refusals_;
+    LegacyImports legacy_;
     ImportedPools pools_;
 };
 

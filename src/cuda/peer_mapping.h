@@ -9,10 +9,8 @@ namespace zipc::cuda {
 // A peer's allocation, mapped into one context of this process.
 class PeerMapping : public MappedAllocation {
 public:
-    using Handle = std::unique_ptr<Import, Reaper::Later>;
-
     PeerMapping(MappedAllocation allocation, std::shared_ptr<Context> context,
-                Handle import) noexcept
+                ImportPointer<> import) noexcept
         : MappedAllocation(std::move(allocation)),
           context_(std::move(context)),
           import_(std::move(import))
@@ -24,6 +22,8 @@ public:
         return MappedAllocation::is_outdated() || context_->was_reset();
     }
 
+    [[nodiscard]] Import& import() const noexcept { return *import_; }
+
     [[nodiscard]] CUdeviceptr local(Address remote) const noexcept
     {
         return import_->base + (remote - range().base);
@@ -31,7 +31,7 @@ public:
 
 private:
     std::shared_ptr<Context> context_;
-    Handle import_;
+    ImportPointer<> import_;
 };
 
 struct MappingKey {

@@ -1,5 +1,7 @@
 #include "cuda/pointer.h"
 
+#include "cuda/context.h"
+
 #include <array>
 
 namespace zipc::cuda {
@@ -24,6 +26,23 @@ Result<std::array<std::uint64_t, Count>> query(std::array<CUpointer_attribute, C
     return values;
 }
 
+// The driver's attributes call virtual memory on the host "host memory", but UCX calls it CUDA
+// memory and sends it our way. Only its allocation handle tells it from pinned memory.
+void describe_host_memory(PointerFacts& facts, Address address)
+{
+    CUmemGenericAllocationHandle handle{};
+    if (driver().vmm_retain.unchecked(&handle, reinterpret_cast<std::byte*>(raw(address))) ==
+        CUDA_SUCCESS) {
+        CUmemAllocationProp properties{};
+        driver().vmm_properties.unchecked(&properties, handle);
+        driver().vmm_release.unchecked(handle);
+        facts.kind = PointerFacts::Kind::virtual_memory;
+        facts.handle_types = properties.requestedHandleTypes;
+    }
+    facts.is_on_host = true;
+    facts.device = device_in_use().value_or(0);
+}
+
 }  // namespace
 
 Result<PointerFacts> inspect(Address address)
@@ -42,15 +61,25 @@ Result<PointerFacts> inspect(Address address)
         *values;
     // Some drivers deny that cudaMalloc memory has a legacy handle. Nothing else looks like this.
     const bool is_plain = context != 0 && pool == 0 && handles == 0;
-    return PointerFacts{type == CU_MEMORYTYPE_DEVICE,
-                        managed != 0,
-                        legacy != 0 || is_plain,
-                        BufferId{buffer},
-                        static_cast<CUdevice>(device),
-                        reinterpret_cast<CUcontext>(context),
-                        reinterpret_cast<CUmemoryPool>(pool),
-                        handles,
-                        {Address{start}, size}};
+    using Kind = PointerFacts::Kind;
+    const Kind kind = managed != 0                   ? Kind::managed
+                      : type == CU_MEMORYTYPE_HOST   ? Kind::pinned_host
+                      : type != CU_MEMORYTYPE_DEVICE ? Kind::unknown
+                      : legacy != 0 || is_plain      ? Kind::legacy
+                      : pool != 0                    ? Kind::pool
+                                                     : Kind::virtual_memory;
+    PointerFacts facts{kind,
+                       false,
+                       BufferId{buffer},
+                       static_cast<CUdevice>(device),
+                       reinterpret_cast<CUcontext>(context),
+                       reinterpret_cast<CUmemoryPool>(pool),
+                       handles,
+                       {Address{start}, size}};
+    if (kind == Kind::pinned_host || kind == Kind::unknown) {
+        describe_host_memory(facts, address);
+    }
+    return facts;
 }
 
 Result<BufferId> buffer_at(Address address)

@@ -8,26 +8,23 @@ namespace zipc::cuda {
 // comes back.
 enum class BufferId : unsigned long long { none = 0 };
 
-// What the driver knows about an address. All is zero for one that it does not know.
+// What the driver knows about an address.
 struct PointerFacts {
-    [[nodiscard]] bool is_virtual() const noexcept
-    {
-        return is_device_memory && !is_managed && !has_legacy_handle && pool == nullptr &&
-               buffer != BufferId::none;
-    }
+    enum class Kind { unknown, pinned_host, managed, legacy, pool, virtual_memory };
 
-    bool is_device_memory;
-    bool is_managed;
-    bool has_legacy_handle;
+    [[nodiscard]] bool is_virtual() const noexcept { return kind == Kind::virtual_memory; }
+
+    Kind kind;
+    bool is_on_host;  // Pinned memory is, and virtual memory may be.
     BufferId buffer;
-    CUdevice device;
+    CUdevice device;    // For memory on the host, the one that the process is using.
     CUcontext context;  // Null for virtual and pool memory, which belong to none.
     CUmemoryPool pool;
     std::uint64_t handle_types;  // A mask of CUmemAllocationHandleType.
     Range range;                 // The allocation; for virtual memory, the whole reservation.
 };
 
-// Each is one driver call, and needs no context.
+// For memory on a GPU, each is one driver call. Neither needs a context.
 Result<PointerFacts> inspect(Address address);
 Result<BufferId> buffer_at(Address address);
 

@@ -1,6 +1,7 @@
 #include "cuda/pool_import.h"
 
 #include "base/log.h"
+#include "cuda/time_limits.h"
 
 namespace zipc::cuda {
 
@@ -26,7 +27,7 @@ public:
             }
             if (base != 0) {
                 guarded([&] {
-                    if (const auto fresh = Context::retain(context_->device(), false)) {
+                    if (const auto fresh = Context::retain(context_->device())) {
                         (*fresh)->give_back(release);
                     }
                 });
@@ -74,6 +75,17 @@ Imported ImportedPools::import(ProcessId owner, Handles& handles,
                                const std::shared_ptr<Context>& context)
 {
     const std::lock_guard lock(mutex_);
+    if (closer_ == nullptr) {
+        auto started = Closer::start("zipc-pools", Closer::Timing::background);
+        if (!started) {
+            return Error{UCS_ERR_EXCEEDS_LIMIT, started.error().text};
+        }
+        closer_ = std::move(*started);
+    }
+    // A pointer must not be imported again while it is being freed.
+    if (!closer_->catch_up(wait_for_close)) {
+        return failure(UCS_ERR_BUSY, "freeing an earlier import of pool memory waits for the GPU");
+    }
     forget_expired(pools_);
     std::weak_ptr<ImportedPool>& known_pool = pools_[{owner, handles.reply.pool}];
     std::shared_ptr<ImportedPool> pool = known_pool.lock();
@@ -96,7 +108,7 @@ Imported ImportedPools::import(ProcessId owner, Handles& handles,
 
     forget_expired(pool->pointers);
     auto& known_pointer = pool->pointers[handles.reply.pointer.bytes];
-    auto import = std::make_unique<PoolImport>();
+    ImportPointer<PoolImport> import(new PoolImport, {closer_.get()});
     import->pointer = known_pointer.lock();
     if (import->pointer == nullptr) {
         import->pointer = std::make_shared<ImportedPool::Pointer>(pool, context);

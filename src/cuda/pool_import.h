@@ -15,6 +15,9 @@ public:
 
 private:
     std::mutex mutex_;
+    // An owner's free waits for ours, which CUDA says does not synchronise. So these frees have a
+    // thread of their own, and are never deferred.
+    std::unique_ptr<Closer> closer_;
     std::map<std::pair<ProcessId, PoolId>, std::weak_ptr<ImportedPool>> pools_;
 };
 

@@ -1,7 +1,5 @@
 #include "cuda/remote_key.h"
 
-#include "base/fallbacks.h"
-
 namespace zipc::cuda {
 
 Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key, ucs_sys_device_t local_device)
@@ -11,27 +9,40 @@ Result<std::unique_ptr<RemoteKey>> RemoteKey::open(const Key& key, ucs_sys_devic
         return opened.error();
     }
     auto unpacked = std::make_unique<RemoteKey>(std::move(*opened));
-    // With no cache the mapping would close at once, and with no device in use there is nowhere to
-    // open it. Then the first transfer finds out.
-    const bool worth_opening =
-        unpacked->window().has_backing() && unpacked->runtime().settings.caches;
-    std::optional<CUdevice> device;
-    if (worth_opening) {
-        device = unpacked->runtime().contexts.device_known_to_ucx_as(local_device);
-        device = device ? device : device_in_use();
+    if (const Outcome tried = unpacked->try_to_map(local_device); !tried) {
+        unpacked->runtime().explain_detour("slower transports will take over", tried.error());
+        return quiet_failure(UCS_ERR_UNREACHABLE);
     }
+    return unpacked;
+}
+
+// Fails only if another transport would do better. A stale key's operations say what is wrong.
+Outcome RemoteKey::try_to_map(ucs_sys_device_t local_device)
+{
+    Runtime& shared = runtime();
+    if (!window().has_backing()) {
+        return Done{};
+    }
+    std::optional<CUdevice> device = shared.contexts.device_known_to_ucx_as(local_device);
+    device = device ? device : device_in_use();
     if (!device) {
-        return unpacked;
+        return Done{};  // There is nowhere to open it yet, so the first transfer finds out.
     }
-    const auto lease = unpacked->map_on(*device);
-    // A stale key unpacks, and its operations say what is wrong.
-    if (lease || lease.error().status == UCS_ERR_INVALID_PARAM) {
-        return unpacked;
+    const auto entered = shared.contexts.enter(*device);
+    if (!entered) {
+        return entered.error();
     }
-    if (unpacked->window().owner()->take_turn_to_warn(MemoryKind::cuda)) {
-        note_fallback("slower transports will take over: " + lease.error().text);
+    // With no cache the mapping would close at once.
+    if (shared.settings.caches) {
+        const auto lease = shared.map(window(), entered->context);
+        if (!lease && lease.error().status != UCS_ERR_BUSY) {
+            return lease.error().status == UCS_ERR_INVALID_PARAM ? Outcome(Done{}) : lease.error();
+        }
     }
-    return quiet_failure(UCS_ERR_UNREACHABLE);
+    if (window().key().owner != shared.node->id()) {
+        shared.cuda_ipc.redirect_probe(window(), *device, shared.node->timeout());
+    }
+    return Done{};
 }
 
 Result<Imports::Lease> RemoteKey::map_on(CUdevice device)
@@ -56,7 +67,8 @@ Result<std::byte*> RemoteKey::pointer_to(Address remote)
     }
     auto lease = map_on(*device);
     if (!lease) {
-        return lease.error();
+        return Error{lease.error().status,
+                     "cannot give a pointer to GPU memory of a peer: " + lease.error().text};
     }
     auto* pointer = reinterpret_cast<std::byte*>((*lease)->local(remote));
     const std::lock_guard lock(pinning_);

@@ -16,7 +16,14 @@ public:
     // A device pointer, for the calling thread's device. It is valid until the key is released.
     Result<std::byte*> pointer_to(Address remote);
 
+    // Another key to the same memory, whose pointers last until that one is released.
+    [[nodiscard]] std::unique_ptr<RemoteKey> duplicate() const
+    {
+        return std::make_unique<RemoteKey>(static_cast<const KeyBase&>(*this));
+    }
+
 private:
+    Outcome try_to_map(ucs_sys_device_t local_device);
     Result<Imports::Lease> map_on(CUdevice device);
 
     std::mutex pinning_;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/config.h"
-#include "cuda/exports.h"
+#include "cuda/export_server.h"
 #include "cuda/opener.h"
 
 namespace zipc::cuda {
@@ -9,48 +9,28 @@ namespace zipc::cuda {
 // What all of a process's GPU domains, interfaces and keys share. Each of them keeps it alive.
 struct Runtime {
     static Result<std::shared_ptr<Runtime>> start(std::shared_ptr<Node> node, CacheLimits limits,
-                                                  const Settings& settings)
-    {
-        auto reaper = Reaper::start();
-        if (!reaper) {
-            return reaper.error();
-        }
-        return std::make_shared<Runtime>(std::move(node), std::move(*reaper), limits, settings);
-    }
+                                                  const Settings& settings);
 
-    Runtime(std::shared_ptr<Node> shared_node, std::unique_ptr<Reaper> started, CacheLimits limits,
-            const Settings& chosen)
-        : settings(chosen),
-          node(std::move(shared_node)),
-          reaper(std::move(started)),
-          contexts(settings.uses_kernel),
-          opener(*node, *reaper),
-          imports(*node, limits),
-          exports(*node, contexts, *reaper),
-          // A revoked mapping that copies still hold is the reaper's to watch.
-          revocations(node->on_revocation([this] { reaper->poke(); }))
-    {
-    }
+    Runtime(std::shared_ptr<Node> shared_node, std::unique_ptr<Closer> started_closer,
+            std::unique_ptr<Reaper> started_reaper, CacheLimits limits, const Settings& chosen);
 
     // Leases the mapping of the allocation that backs the window. A hit calls no driver function.
-    Result<Imports::Lease> map(const RemoteWindow& window, const std::shared_ptr<Context>& context)
-    {
-        return imports.map({window.backing(), context->id()}, window, [&]() -> Result<PeerMapping> {
-            const auto scope = context->enter();
-            if (!scope) {
-                return scope.error();
-            }
-            return opener.open(window, context);
-        });
-    }
+    Result<Imports::Lease> map(const RemoteWindow& window, const std::shared_ptr<Context>& context);
+
+    // Says, once for each cause, that some memory could not be mapped, and how its bytes go
+    // instead.
+    void explain_detour(const char* detour, const Error& cause) const;
 
     const Settings settings;
     const std::shared_ptr<Node> node;
+    const std::unique_ptr<Closer> closer;
     const std::unique_ptr<Reaper> reaper;
     Contexts contexts;
+    CudaIpc cuda_ipc;
     Opener opener;
     Imports imports;
     Exports exports;
+    ExportServer server;
     const Subscription revocations;
 };
 

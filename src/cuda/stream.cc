@@ -10,12 +10,11 @@ Result<std::shared_ptr<Stream>> Stream::make(Runtime& runtime, std::shared_ptr<C
     if (!page) {
         return page.error();
     }
-    std::shared_ptr<Stream> stream(
-        new Stream(*runtime.reaper, std::move(context), std::move(*page)));
+    std::shared_ptr<Stream> stream(new Stream(runtime, std::move(context), std::move(*page)));
     if (const Outcome opened = stream->open(); !opened) {
         return opened.error();
     }
-    stream->chore_ = runtime.reaper->add_chore([self = stream.get(), &runtime] {
+    stream->release_task_ = runtime.reaper->add([self = stream.get(), &runtime] {
         self->release_drained();
         const std::lock_guard lock(self->leases_mutex_);
         return !self->leases_.empty() && runtime.imports.cache().has_lingering_regions();
@@ -23,16 +22,33 @@ Result<std::shared_ptr<Stream>> Stream::make(Runtime& runtime, std::shared_ptr<C
     return stream;
 }
 
+Stream::Stream(Runtime& runtime, std::shared_ptr<Context> context, Mapping page)
+    : reaper_(*runtime.reaper),
+      context_(std::move(context)),
+      page_(new TicketPage, {runtime.closer.get()})
+{
+    page_->context = context_;
+    page_->memory = std::move(page);
+}
+
+Stream::TicketPage::~TicketPage()
+{
+    if (is_registered) {
+        context->give_back([this] { driver().host_unregister.unchecked(memory.data()); });
+    }
+}
+
 Outcome Stream::open()
 {
+    const Mapping& page = page_->memory;
     const RelaxedCapture relaxed;
     // After a fork, copy-on-write must not move us off the page that the GPU writes.
-    ::madvise(page_.data(), page_.size(), MADV_DONTFORK);
+    ::madvise(page.data(), page.size(), MADV_DONTFORK);
     Outcome outcome =
-        driver().host_register(page_.data(), page_.size(), CU_MEMHOSTREGISTER_DEVICEMAP);
-    registered_ = static_cast<bool>(outcome);
+        driver().host_register(page.data(), page.size(), CU_MEMHOSTREGISTER_DEVICEMAP);
+    page_->is_registered = static_cast<bool>(outcome);
     if (outcome) {
-        outcome = driver().host_device_pointer(&reached_on_device_, page_.data(), 0);
+        outcome = driver().host_device_pointer(&reached_on_device_, page.data(), 0);
     }
     CUstream created = nullptr;
     if (outcome) {
@@ -44,18 +60,13 @@ Outcome Stream::open()
 
 Stream::~Stream()
 {
-    chore_ = {};
+    release_task_ = {};
     if (state_of(last_marked_) == State::running || wakeup_->alarm != nullptr) {
         wait();
     }
-    context_->give_back([this] {
-        if (handle_ != nullptr) {
-            driver().stream_destroy.unchecked(handle_);
-        }
-        if (registered_) {
-            driver().host_unregister.unchecked(page_.data());
-        }
-    });
+    if (handle_ != nullptr) {
+        context_->give_back([this] { driver().stream_destroy.unchecked(handle_); });
+    }
 }
 
 Ticket Stream::mark(std::vector<Imports::Lease>& leases)
@@ -77,7 +88,7 @@ Ticket Stream::mark(std::vector<Imports::Lease>& leases)
     }
     leases.clear();
     if (holds_revoked_memory) {
-        reaper_.poke();  // It heard of that before this stream had the lease.
+        reaper_.wake();  // It heard of that before this stream had the lease.
     }
     return last_marked_;
 }

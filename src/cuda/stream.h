@@ -46,8 +46,6 @@ public:
     void release_drained() noexcept;
 
 private:
-    using Clock = std::chrono::steady_clock;
-
     // Shared with the driver's callback, which may come after the stream has gone.
     struct Wakeup {
         std::atomic<bool> due{false};
@@ -55,22 +53,27 @@ private:
         std::shared_ptr<const Alarm> alarm;
     };
 
-    Stream(Reaper& reaper, std::shared_ptr<Context> context, Mapping page) noexcept
-        : reaper_(reaper), context_(std::move(context)), page_(std::move(page))
-    {
-    }
+    // Our own memory, registered: the driver's would be unmapped under us by a reset. Unregistering
+    // may synchronise the device.
+    struct TicketPage : Closer::Task {
+        ~TicketPage() override;
+
+        std::shared_ptr<Context> context;
+        Mapping memory;
+        bool is_registered = false;
+    };
+
+    Stream(Runtime& runtime, std::shared_ptr<Context> context, Mapping page);
     Outcome open();
     static void wake(CUstream stream, CUresult status, void* wakeup) noexcept;
     [[nodiscard]] std::atomic<Ticket>& reached() const noexcept
     {
-        return page_.as<std::atomic<Ticket>>();
+        return page_->memory.as<std::atomic<Ticket>>();
     }
 
     Reaper& reaper_;
     const std::shared_ptr<Context> context_;
-    // Our own memory, registered: the driver's would be unmapped under us by a reset.
-    const Mapping page_;
-    bool registered_ = false;
+    const std::unique_ptr<TicketPage, Closer::Later> page_;
     CUdeviceptr reached_on_device_ = 0;
     CUstream handle_ = nullptr;
     Ticket last_marked_{};
@@ -81,7 +84,7 @@ private:
 
     std::mutex leases_mutex_;
     std::deque<std::pair<Ticket, Imports::Lease>> leases_;
-    Subscription chore_;
+    Subscription release_task_;
 };
 
 }  // namespace zipc::cuda

@@ -69,4 +69,20 @@ Outcome queue_as_kernel(const Batch& batch, CUstream stream, CUfunction kernel)
     return Done{};
 }
 
+Outcome copy_and_wait(Copy copy)
+{
+    const RelaxedCapture relaxed;
+    CUstream stream = nullptr;
+    if (Outcome created = driver().stream_create(&stream, CU_STREAM_NON_BLOCKING); !created) {
+        return created;
+    }
+    Outcome outcome = driver().copy(copy.to, copy.from, copy.length, stream);
+    if (outcome && !driver().stream_synchronize(stream)) {
+        // The caller's buffer goes next, so one call's failure must not leave the copy running.
+        outcome = driver().stream_synchronize(stream);
+    }
+    driver().stream_destroy.unchecked(stream);
+    return outcome;
+}
+
 }  // namespace zipc::cuda

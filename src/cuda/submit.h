@@ -17,4 +17,7 @@ Outcome queue_together(const Batch& batch, CUstream stream);
 bool suits_the_kernel(const Batch& batch) noexcept;
 Outcome queue_as_kernel(const Batch& batch, CUstream stream, CUfunction kernel);
 
+// On a stream of its own, so that it waits for none of the application's work.
+Outcome copy_and_wait(Copy copy);
+
 }  // namespace zipc::cuda

@@ -6,6 +6,18 @@
 
 namespace zipc::cuda {
 
+namespace {
+
+// False if the key is stale, or its owner does not answer.
+bool owner_can_help(const Error& why_unmapped) noexcept
+{
+    const ucs_status_t status = why_unmapped.status;
+    return status != UCS_ERR_INVALID_PARAM && status != UCS_ERR_CONNECTION_RESET &&
+           status != UCS_ERR_TIMED_OUT && status != UCS_ERR_UNREACHABLE;
+}
+
+}  // namespace
+
 Result<std::shared_ptr<Stream>> Streams::get(const std::shared_ptr<Context>& context,
                                              Channel channel)
 {
@@ -36,21 +48,28 @@ Outcome TransferQueue::post(Direction direction, const std::vector<Piece>& piece
         context_ = entered.emplace(std::move(*fresh)).context;
     }
 
-    const auto forget = [](std::vector<Ready>* ready) { ready->clear(); };
-    const std::unique_ptr<std::vector<Ready>, decltype(forget)> forgotten_on_return(&ready_,
-                                                                                    forget);
-    std::size_t bytes = 0;
+    const auto forget = [](TransferQueue* self) {
+        self->ready_.clear();
+        self->unmapped_.clear();
+    };
+    const std::unique_ptr<TransferQueue, decltype(forget)> forgotten_on_return(this, forget);
     for (const Piece& piece : pieces) {
         if (Outcome prepared = prepare(direction, piece, context_); !prepared) {
             return prepared;
         }
-        bytes += piece.local.length;
     }
+    if (unlikely(!unmapped_.empty())) {
+        if (Outcome staged = stage(direction); !staged) {
+            return staged;
+        }
+    }
+    std::size_t bytes = 0;
     for (Ready& ready : ready_) {
+        bytes += ready.copy.length;
         append(direction, std::move(ready));
     }
     if (done != nullptr) {
-        completions_.push_back(done);
+        batch_.empty() ? complete_after_all(*done) : completions_.push_back(done);
     }
     counters_.add(direction == Direction::put ? Counter::cuda_put_bytes : Counter::cuda_get_bytes,
                   bytes);
@@ -73,7 +92,7 @@ Outcome TransferQueue::prepare(Direction direction, const Piece& piece,
     const bool is_own = window.key().owner == runtime_.node->id();
     const Residence& residence = piece.residence;
     const bool kernel_can_reach =
-        residence.device == context->device() &&
+        residence.device == context->device() && !residence.is_on_host &&
         (residence.context == nullptr || residence.context == context->handle());
 
     for (std::size_t index = 0; index < parts.count(); ++index) {
@@ -82,12 +101,17 @@ Outcome TransferQueue::prepare(Direction direction, const Piece& piece,
             return stream.error();
         }
         auto lease = runtime_.map(window, context);
-        if (!lease) {
-            return lease.error();
-        }
         const Part part = parts[PartIndex{index}];
         const Address local = piece.local.base + part.offset;
         const Address remote = piece.target.address + part.offset;
+        if (!lease) {
+            if (!owner_can_help(lease.error())) {
+                return lease.error();
+            }
+            why_unmapped_ = lease.error();
+            unmapped_.push_back({{local, part.length}, &window, remote});
+            continue;
+        }
         Copy copy{(*lease)->local(remote), device_pointer(local), part.length};
         if (direction == Direction::get) {
             std::swap(copy.to, copy.from);
@@ -104,6 +128,26 @@ Outcome TransferQueue::prepare(Direction direction, const Piece& piece,
         counters_.add(Counter::split_copies);
     }
     return Done{};
+}
+
+// UCP has chosen this transport for the key, so nobody else can carry these bytes now.
+Outcome TransferQueue::stage(Direction direction)
+{
+    submit();
+    wait_for_all();
+    const auto scope = context_->enter();
+    Outcome outcome = scope ? Outcome(Done{}) : scope.error();
+    std::size_t moved = 0;
+    for (auto copy = unmapped_.begin(); outcome && copy != unmapped_.end(); ++copy) {
+        outcome = copy_through_host(direction, *copy, runtime_.node->timeout(), moved);
+    }
+    counters_.add(Counter::cuda_staged_bytes, moved);
+    if (outcome) {
+        runtime_.explain_detour("transfers go through host memory", why_unmapped_);
+    } else if (moved != 0 || outcome.error().status == UCS_ERR_TIMED_OUT) {
+        fail(outcome.error().status);  // A part of the operation has taken effect, or may yet.
+    }
+    return outcome;
 }
 
 void TransferQueue::append(Direction direction, Ready ready)

@@ -84,6 +84,7 @@ private:
 
     Outcome prepare(Direction direction, const Piece& piece,
                     const std::shared_ptr<Context>& context);
+    Outcome stage(Direction direction);
     void append(Direction direction, Ready ready);
 
     Runtime& runtime_;
@@ -92,7 +93,11 @@ private:
     const ChannelMap channels_;
     ucs_status_t failure_ = UCS_OK;
     std::deque<Step> steps_;
-    std::vector<Ready> ready_;  // Of the operation being posted.
+
+    // Of the operation being posted.
+    std::vector<Ready> ready_;
+    std::vector<StagedCopy> unmapped_;
+    Error why_unmapped_{};
 
     // The open batch.
     Batch batch_;

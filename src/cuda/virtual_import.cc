@@ -1,5 +1,7 @@
 #include "cuda/virtual_import.h"
 
+#include "cuda/free_hook.h"
+
 namespace zipc::cuda {
 namespace {
 
@@ -10,7 +12,7 @@ public:
     {
         CUdeviceptr piece = base;
         for (const std::size_t length : mapped) {
-            driver().vmm_unmap.unchecked(piece, length);
+            FreeHook::unmap_unhooked({Address{piece}, length});
             piece += length;
         }
         if (reserved != 0) {
@@ -24,10 +26,11 @@ public:
 
 }  // namespace
 
-Imported import_virtual(Handles& handles, const FetchHandles& fetch, CUdevice device)
+Imported import_virtual(Handles& handles, const FetchHandles& fetch, CUdevice device,
+                        Closer& closer)
 {
     const std::size_t size = handles.reply.range.length;
-    auto import = std::make_unique<VirtualImport>();
+    ImportPointer<VirtualImport> import(new VirtualImport, {&closer});
     if (const Outcome reserved = driver().vmm_reserve(&import->base, size, 0, 0, 0); !reserved) {
         return reserved.error();
     }

@@ -1,113 +1,166 @@
 #include "cuda/window.h"
 
+#include "base/fallbacks.h"
+
 namespace zipc::cuda {
-namespace {
 
-constexpr std::size_t smallest_piece = 2 * MiB;
-
-}  // namespace
-
-Result<Residence> residence_of(Address buffer)
+Result<Residence> residence_of(Range buffer)
 {
-    const auto facts = inspect(buffer);
+    const auto facts = inspect(buffer.base);
     if (!facts) {
         return facts.error();
     }
-    if (!facts->is_device_memory && !facts->is_managed) {
+    if (facts->kind == PointerFacts::Kind::unknown) {
         return failure(
             UCS_ERR_INVALID_ADDR,
             "the local buffer at 0x%llx is not GPU memory; use the zipc transport for it",
-            raw(buffer));
+            raw(buffer.base));
     }
-    return Residence{facts->device, facts->context, facts->range, facts->is_virtual()};
+    Range range = facts->is_virtual() ? granules_under({buffer.base, 1}) : facts->range;
+    while (facts->is_virtual() && !range.contains(buffer)) {
+        const auto next = inspect(range.end());
+        if (!next) {
+            return next.error();
+        }
+        if (!next->is_virtual()) {
+            break;
+        }
+        range.length += granule;
+    }
+    return Residence{facts->device, facts->context, range, facts->is_virtual(), facts->is_on_host};
+}
+
+Range Window::bounds(bool is_virtual) const noexcept
+{
+    return is_virtual ? Range{range_.base, ~raw(range_.base)} : range_;
+}
+
+Range Window::buffer_for(std::optional<Range> wanted) const
+{
+    if (!wanted || range_.contains(*wanted)) {
+        return wanted.value_or(range_);
+    }
+    const auto facts = inspect(std::max(wanted->base, range_.base));
+    return narrowed(bounds(facts && facts->is_virtual()), wanted);
 }
 
 Key Window::key(std::optional<Range> wanted)
 {
+    Node& node = exports_.node();
+    const Range buffer = buffer_for(wanted);
     const std::lock_guard lock(mutex_);
-    auto extent = extent_over(std::nullopt, narrowed(range_, wanted));
-    const Exports::Listed* under = extent ? (*extent)->allocation.get() : nullptr;
-    if (under != nullptr && under->allocation.is_virtual() && wanted &&
-        wanted->end() > range_.end() && under->allocation.range().end() == range_.end()) {
-        extent = extent_over(Range{range_.base, wanted->end() - range_.base}, *wanted);
-    }
+    const auto extent = extent_over(buffer);
     if (!extent) {
-        exports_.warn_once(extent.error());
-        return {MemoryKind::cuda, exports_.node().id(), {}, range_};
+        const std::string line = (extent.error().status == UCS_ERR_UNSUPPORTED
+                                      ? "slower transports will carry "
+                                      : "slower transports will carry some GPU memory: ") +
+                                 extent.error().text;
+        if (node.take_turn_to_explain(line)) {
+            note_fallback(line);
+        }
+        return {MemoryKind::cuda, node.id(), {}, range_};
     }
-    return {MemoryKind::cuda, exports_.node().id(), (*extent)->listing.name(),
-            narrowed((*extent)->range, wanted)};
+    const auto& [range, under, listing] = **extent;
+    return {MemoryKind::cuda, node.id(), listing.name(), narrowed(range, buffer),
+            under != nullptr ? under->allocation.memory_class() : MemoryClass{}};
 }
 
-Result<const Window::Extent*> Window::extent_over(std::optional<Range> stretched, Range packed)
+Result<const Window::Extent*> Window::extent_over(Range buffer)
 {
-    for (auto extent = extents_.begin(); extent != extents_.end();) {
-        const Exports::Listed* under = extent->allocation.get();
-        // UCP keeps a registration when its memory goes with a context, and hands it out again for
-        // whatever is allocated there next.
-        if (under != nullptr && !exports_.is_live(*under, packed)) {
-            extent = extents_.erase(extent);
-            residence_.reset();
-        } else if (stretched ? extent->range.contains(*stretched) : !extent->is_stretched) {
-            return &*extent;
-        } else {
-            ++extent;
-        }
+    if (const Extent* known = known_extent_over(buffer)) {
+        return known;
     }
-    Range range = stretched.value_or(range_);
     std::shared_ptr<const Exports::Listed> under;
-    if (range.length != 0) {
-        auto found = exports_.allocation_under(range);
+    Range whole{range_.base, 0};
+    if (buffer.length != 0) {
+        auto found = exports_.allocation_under(buffer);
         if (!found) {
             return found.error();
         }
         under = std::move(*found);
-        range = narrowed(range, under->allocation.range());
+        whole = under->allocation.range();
     }
-    WindowTable& table = exports_.node().table();
+    const Exports::Place place{whole.base, whole.length};
+    if (const auto known = extents_.find(place);
+        known != extents_.end() && known->second.allocation == under) {
+        return &known->second;
+    }
+    const Range range = narrowed(bounds(under != nullptr && under->allocation.is_virtual()), whole);
     auto listing =
-        table.list({range, under != nullptr ? under->listing.name().id : WindowId::none});
+        exports_.list_window({range, under != nullptr ? under->listing.name().id : WindowId::none});
     if (!listing) {
-        return table.full();
+        return listing.error();
     }
-    return &extents_.emplace_back(
-        Extent{range, stretched.has_value(), std::move(under), std::move(*listing)});
+    return &extents_.insert_or_assign(place, Extent{range, std::move(under), std::move(*listing)})
+                .first->second;
+}
+
+// Looks among the allocations that begin nearest below the buffer. A miss only costs driver calls.
+const Window::Extent* Window::known_extent_over(Range buffer)
+{
+    const auto end = extents_.upper_bound({buffer.base, SIZE_MAX});
+    if (end == extents_.begin()) {
+        return nullptr;
+    }
+    const Address base = std::prev(end)->first.first;
+    const auto shortest = extents_.lower_bound({base, buffer.end() - base});
+    if (shortest == extents_.end() || shortest->second.allocation == nullptr) {
+        return nullptr;
+    }
+    // UCP keeps a registration when its memory goes with a context, and hands it out again for
+    // whatever is allocated there next.
+    const Exports::Listed& under = *shortest->second.allocation;
+    if (!under.allocation.is_exactly_under(buffer)) {
+        return nullptr;
+    }
+    if (exports_.is_live(under, buffer)) {
+        return &shortest->second;
+    }
+    extents_.erase(shortest);
+    residences_.clear();
+    return nullptr;
 }
 
 Result<Residence> Window::residence(Range buffer)
 {
+    FreeHook& hook = exports_.hook();
     const std::lock_guard lock(mutex_);
-    if (!residence_) {
-        auto found = residence_of(range_.base);
-        if (!found) {
-            return found;
-        }
-        // Virtual memory may run on into the next reservation; an allocation ends where it ends.
-        found->range = found->is_virtual ? range_ : narrowed(range_, found->range);
-        residence_ = *found;
+    if (const std::uint64_t frees = hook.frees(); std::exchange(frees_, frees) != frees) {
+        residences_.clear();
     }
-    // As in key(): only a registration that ends with a piece can have been cut short by UCP.
-    if (residence_->is_virtual && raw(range_.end()) % smallest_piece == 0 &&
-        !range_.contains(buffer)) {
-        stretch_over(buffer);
+    // Without the hook, only the registration vouches that memory is still mapped.
+    if (const auto after = residences_.upper_bound(buffer.base);
+        after != residences_.begin() && std::prev(after)->second.range.contains(buffer) &&
+        (range_.contains(buffer) || hook.is_complete())) {
+        return std::prev(after)->second;
     }
-    return *residence_;
+    auto found = residence_of(buffer);
+    if (found) {
+        found->range = narrowed(bounds(found->is_virtual), found->range);
+        remember(*found);
+    }
+    return found;
 }
 
-// Only over memory that is mapped, and only until something is next unmapped.
-void Window::stretch_over(Range buffer)
+// Runs of virtual memory that touch become one, so that a pool of many pieces is one entry.
+void Window::remember(Residence residence)
 {
-    Range& known = residence_->range;
-    if (const std::uint64_t frees = exports_.frees();
-        std::exchange(frees_at_stretch_, frees) != frees || !exports_.counts_every_free()) {
-        known = range_;
-    }
-    while (known.overlaps(buffer) && known.end() < buffer.end()) {
-        const auto next = inspect(known.end());
-        if (!next || !next->is_virtual()) {
-            return;
+    Range& range = residence.range;
+    auto next = residences_.lower_bound(range.base);
+    next = next == residences_.begin() ? next : std::prev(next);
+    while (next != residences_.end() && next->first <= range.end()) {
+        const Residence& other = next->second;
+        const bool joins =
+            residence.is_virtual && other.is_virtual && other.device == residence.device &&
+            other.is_on_host == residence.is_on_host && other.range.end() >= range.base;
+        if (joins) {
+            const Address base = std::min(range.base, other.range.base);
+            range = {base, std::max(range.end(), other.range.end()) - base};
         }
-        known.length += smallest_piece;
+        next = joins || other.range.overlaps(range) ? residences_.erase(next) : std::next(next);
+    }
+    if (range.length != 0) {
+        residences_.insert_or_assign(range.base, residence);
     }
 }
 

@@ -10,17 +10,19 @@ struct Residence {
     CUcontext context;  // To compare only: it may have been destroyed since.
     Range range;        // What a transfer may touch.
     bool is_virtual;
+    bool is_on_host;
 };
 
-// Asks the driver.
-Result<Residence> residence_of(Address buffer);
+// Asks the driver. The range holds the buffer's start, and for virtual memory ends at the first
+// hole.
+Result<Residence> residence_of(Range buffer);
 
 // Registered GPU memory of this process. Registering calls no driver function; the work is done
-// when it is first packed into a key, or first used as a local buffer. Threads may share it.
+// when it is packed into a key, or used as a local buffer. Threads may share it.
 //
-// UCP means to register the whole allocation around a buffer, but for virtual memory the driver
-// tells it of one piece only. So a window of virtual memory stretches to the range that UCP then
-// really packs or transfers.
+// The registration is not the buffer. UCP caches registrations, and rounds them, so one may begin
+// in a neighbouring allocation or cover pieces that are since unmapped. Over virtual memory it may
+// also end before the buffer does. So only the memory under the buffer itself is ever looked at.
 class Window {
 public:
     Window(Exports& exports, Range range) noexcept : exports_(exports), range_(range) {}
@@ -31,24 +33,26 @@ public:
     Result<Residence> residence(Range buffer);
 
 private:
+    // The part of the registration that lies in one allocation, as peers know it.
     struct Extent {
         Range range;
-        bool is_stretched;                                  // Beyond the registration.
         std::shared_ptr<const Exports::Listed> allocation;  // Null if the range is empty.
         WindowTable::Listing listing;
     };
 
-    // Over the registration, or else over at least the range that it is stretched to.
-    Result<const Extent*> extent_over(std::optional<Range> stretched, Range packed);
-    void stretch_over(Range buffer);
+    [[nodiscard]] Range buffer_for(std::optional<Range> wanted) const;
+    [[nodiscard]] Range bounds(bool is_virtual) const noexcept;
+    Result<const Extent*> extent_over(Range buffer);
+    const Extent* known_extent_over(Range buffer);
+    void remember(Residence residence);
 
     Exports& exports_;
     const Range range_;
 
-    std::mutex mutex_;  // Guards all below.
-    std::optional<Residence> residence_;
-    std::uint64_t frees_at_stretch_ = 0;
-    std::list<Extent> extents_;
+    std::mutex mutex_;                          // Guards all below.
+    std::map<Exports::Place, Extent> extents_;  // By the place of their allocations.
+    std::map<Address, Residence> residences_;  // Disjoint, and true while the count of frees stays.
+    std::uint64_t frees_ = 0;
 };
 
 }  // namespace zipc::cuda

@@ -13,6 +13,8 @@ struct Settings {
 
 // The UCX_ZIPC_* variables, as UCX's parser fills them in.
 struct Config {
+    static constexpr CacheLimits automatic_cache_limits{4096, std::size_t{512} << 30U};
+
     static ucs_config_field_t* fields();
 
     // Resolves "auto", and refuses by name what the parser let through.

@@ -18,7 +18,7 @@ public:
     static constexpr uct::DomainCaps caps{UCS_BIT(UCS_MEMORY_TYPE_HOST),
                                           UCS_BIT(UCS_MEMORY_TYPE_HOST), true};
 
-    static bool is_available() noexcept { return true; }
+    static bool is_available(uct::Purpose /*purpose*/) noexcept { return true; }
 
     explicit Domain(std::shared_ptr<Runtime> runtime) noexcept : runtime_(std::move(runtime)) {}
 

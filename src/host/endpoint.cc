@@ -207,7 +207,7 @@ unsigned Endpoint::resume()
         call_error_handler(is_uneventful ? UCS_ERR_CONNECTION_RESET : report_lost_messages());
         return *completions + 1;
     }
-    const std::optional<unsigned> turns = backlog_.run([this] { return may_try_queue(); });
+    const std::optional<unsigned> turns = backlog_.run([this] { return may_try_queue(); }, [] {});
     if (!turns) {
         return *completions + 1;
     }

@@ -20,7 +20,6 @@ public:
     static constexpr const char* title = "zipc transport";
 
     static constexpr bool runs_errands = true;
-    static constexpr bool reaches_itself = true;
     static constexpr std::size_t max_scattered_pieces = BatchRule::max_copies;
 
     static Result<std::unique_ptr<Iface>> open(Domain& domain);

@@ -30,12 +30,13 @@ Result<std::unique_ptr<Link>> Link::connect(EventLoop& loop, const SocketName& n
     return link;
 }
 
-Result<Message> Link::exchange(Topic topic, ConstBytes request, Timeout timeout)
+Result<Message> Link::exchange(Topic topic, ConstBytes request, const Attachments& files,
+                               Timeout timeout)
 {
     std::unique_lock lock(mutex_);
     const auto slot = awaited_.try_emplace(++last_sequence_).first;
     const Outcome sent =
-        send_message(socket_, {WireVersion::current, topic, UCS_OK, slot->first}, request);
+        send_message(socket_, {WireVersion::current, topic, UCS_OK, slot->first}, request, files);
     // After a hang-up, the reason may still be unread.
     if (sent || sent.error().status == UCS_ERR_CONNECTION_RESET) {
         heard_.wait_for(lock, timeout, [&] { return slot->second.has_value() || !open_; });

@@ -28,10 +28,11 @@ public:
     // Waits for the reply, so the service thread must not call it. A timeout leaves the link
     // usable: a stopped process may resume.
     template <typename Request>
-    Result<Answer<typename Request::Reply>> call(const Request& request, Timeout timeout)
+    Result<Answer<typename Request::Reply>> call(const Request& request, Timeout timeout,
+                                                 const Attachments& files = {})
     {
         using Reply = typename Request::Reply;
-        auto message = exchange(Request::topic, bytes_of(request), timeout);
+        auto message = exchange(Request::topic, bytes_of(request), files, timeout);
         if (!message) {
             return message.error();
         }
@@ -66,7 +67,8 @@ public:
 
 private:
     Link(Descriptor socket, pid_t pid) : socket_(std::move(socket)), pid_(pid) {}
-    Result<Message> exchange(Topic topic, ConstBytes request, Timeout timeout);
+    Result<Message> exchange(Topic topic, ConstBytes request, const Attachments& files,
+                             Timeout timeout);
     Result<Message> checked(Message reply) const;
     bool read_messages();
 

@@ -13,7 +13,7 @@ namespace zipc {
 
 // The version of all that two processes share: keys, addresses, these messages and the layouts in
 // shared memory. It is the first byte of each, in every release.
-enum class WireVersion : std::uint8_t { current = 2 };
+enum class WireVersion : std::uint8_t { current = 3 };
 
 // Refuses `what`, which carries another version than ours.
 Error version_mismatch(const char* what, WireVersion theirs);
@@ -31,7 +31,10 @@ enum class Topic : std::uint8_t {
     user_mapping,
     user_mapping_inquiry,
     refusal,  // Why a connection is being closed. It answers every request.
-    status
+    status,
+    gpu_validation,
+    gpu_staged_copy,
+    gpu_probe_key
 };
 
 struct MessageHeader {

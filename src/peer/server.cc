@@ -166,7 +166,7 @@ void Server::hear(std::list<std::shared_ptr<Caller>>::iterator position)
     const Message& request = **received;
     const MessageHeader reply{WireVersion::current, request.header.topic, UCS_OK,
                               request.header.sequence};
-    Call call(*position, reply);
+    Call call(*position, request, reply);
     if (const Outcome outcome = dispatch(request, call); !outcome) {
         send_error((*position)->socket, reply, outcome.error());
     }

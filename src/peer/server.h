@@ -28,6 +28,7 @@ public:
         {
             return send_message(caller_->socket, header_, bytes_of(reply), files);
         }
+        [[nodiscard]] const Message& request() const noexcept { return request_; }
         [[nodiscard]] Presence presence() const noexcept { return caller_; }
 
         // From now on the caller hears of every send_notice().
@@ -35,12 +36,13 @@ public:
 
     private:
         friend Server;
-        Call(std::shared_ptr<Caller> caller, MessageHeader header)
-            : caller_(std::move(caller)), header_(header)
+        Call(std::shared_ptr<Caller> caller, const Message& request, MessageHeader header)
+            : caller_(std::move(caller)), request_(request), header_(header)
         {
         }
 
         std::shared_ptr<Caller> caller_;
+        const Message& request_;
         MessageHeader header_;
     };
 

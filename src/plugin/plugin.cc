@@ -27,3 +27,22 @@ namespace {
 
 }  // namespace
 }  // namespace zipc
+
+// Makes the closes that UCX_ZIPC_CUDA_DEFER_CLOSE has held back, and returns when they are done. It
+// may synchronise the device. Any thread may call it, at any time; see docs/gpu.md.
+extern "C" [[gnu::visibility("default")]] void zipc_cuda_close_deferred() noexcept
+{
+#if ZIPC_HAVE_CUDA
+    using zipc::cuda::Runtime;
+    zipc::guarded([] {
+        const auto runtime =
+            zipc::SharedInstance<Runtime>::get_or([]() -> zipc::Result<std::shared_ptr<Runtime>> {
+                return zipc::quiet_failure(UCS_ERR_NO_ELEM);
+            });
+        if (runtime) {
+            (*runtime)->imports.drop_outdated();
+            (*runtime)->closer->run_deferred();
+        }
+    });
+#endif
+}

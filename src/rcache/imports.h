@@ -64,7 +64,6 @@ public:
         return lease;
     }
 
-private:
     void drop_outdated()
     {
         constexpr std::size_t entries_searched_per_miss = 16;
@@ -73,6 +72,7 @@ private:
         misses_until_search_ = static_cast<long>(left / entries_searched_per_miss);
     }
 
+private:
     Cache cache_;
     std::atomic<long> misses_until_search_{0};
     Subscription revocations_;

@@ -11,6 +11,30 @@ namespace {
 
 const std::string unusable_mark = "; unusable: ";
 
+// Only the job can show whether it has such mappings, and zipc's warning then points here.
+void advise_on_other_mappings(Diagnosis& diagnosis)
+{
+    const std::string transports = current_value("UCX_TLS");
+    const auto lists = [&](const std::string& name) {
+        return (',' + transports.substr(transports.find('^') + 1) + ',').find(',' + name + ',') !=
+               std::string::npos;
+    };
+    const bool is_named = lists("cuda_ipc") || lists("cuda") || lists("all");
+    const bool has_cuda_ipc = transports.empty() || is_named != (transports[0] == '^');
+    std::string remedy =
+        "if a job warns of that, have it open its own CUDA IPC handles in the primary context, and "
+        "close them before their memory is freed";
+    if (has_cuda_ipc) {
+        remedy +=
+            ". If it opens none, set UCX_TLS=^cuda_ipc, which also gives up NVLink between hosts";
+    }
+    diagnosis.add(
+        "gpu-mappings", Verdict::note,
+        std::string("a mapping that the application") + (has_cuda_ipc ? " or cuda_ipc" : "") +
+            " holds can keep zipc_cuda from a peer's memory, which then goes through the host",
+        remedy);
+}
+
 void try_transfer(const FoundUcx& ucx, Diagnosis& diagnosis)
 {
     if (ucx.release < Release{16}) {
@@ -27,6 +51,7 @@ void try_transfer(const FoundUcx& ucx, Diagnosis& diagnosis)
         diagnosis.add("gpu-transfer", Verdict::ok,
                       "zipc_cuda carries cudaMalloc memory between two processes on GPU 0; every "
                       "byte is right");
+        advise_on_other_mappings(diagnosis);
         return;
     }
     const std::string complaint = result.transcript.complaint();

@@ -5,6 +5,7 @@
 // headers agree, so what differs between those two is chosen at run time: see loaded_release().
 // contrib/check-abi.sh compares this file with a UCX source tree.
 
+#include <ucm/api/ucm.h>
 #include <ucs/config/parser.h>
 #include <ucs/type/class.h>
 #include <uct/api/uct.h>
@@ -84,18 +85,9 @@ constexpr std::uint64_t invalidation_flags = UCT_MD_FLAG_INVALIDATE | UCS_BIT(11
 constexpr std::uint64_t invalidation_flags = UCT_MD_FLAG_INVALIDATE;
 #endif
 
-// UCP copies between host and GPU memory through an endpoint from a worker to itself, which must be
-// left to cuda_copy. From 1.21 a flag keeps a domain out of it; before, only being unreachable
-// does.
-constexpr bool has_flag_against_staging = ZIPC_SINCE(21);
-constexpr std::uint64_t not_for_staging_flags = has_flag_against_staging ? UCT_MD_FLAG_RKEY_PTR : 0;
-
 // These UCPs abort the process if the call of a get fails, and so emulate gets in peer-failure
 // mode.
 constexpr bool ucp_cannot_fail_gets = ZIPC_SINCE(16) && !ZIPC_SINCE(19);
-
-// Whether UCX's memory hooks report the unmapping of a GPU's virtual memory.
-constexpr bool hooks_see_gpu_unmaps = ZIPC_SINCE(18);
 
 struct DeregParams {
     enum Field : std::uint64_t { has_memh = 1U << 0U, has_flags = 1U << 1U, has_comp = 1U << 2U };
@@ -389,8 +381,9 @@ static_assert(sizeof(Component) == sizes.component && sizeof(Tl) == sizes.tl);
 static_assert(sizeof(MdOps) == sizes.md_ops && sizeof(InternalOps) == sizes.internal_ops);
 static_assert(sizeof(MdAttr) == sizes.md_attr && sizeof(PerfAttr) == sizes.perf_attr);
 
-// What libuct exports for its transports.
+// What libuct and libucm export for their modules.
 extern "C" {
+extern ucs_list_link_t uct_components_list;
 extern ucs_class_t uct_base_iface_t_class;
 extern ucs_class_t uct_base_ep_t_class;
 extern ucs_config_field_t uct_iface_config_table[];  // NOLINT(modernize-avoid-c-arrays)
@@ -411,6 +404,15 @@ void uct_base_iface_progress_enable(uct_iface_h, unsigned flags);
 void uct_base_iface_progress_enable_cb(BaseIface*, unsigned (*callback)(void*), unsigned flags);
 void uct_base_iface_progress_disable(uct_iface_h, unsigned flags);
 ucs_status_t uct_iface_handle_ep_err(uct_iface_h, uct_ep_h, ucs_status_t);
+
+#if ZIPC_SINCE(16)
+ucs_status_t uct_md_mkey_pack_v2(uct_md_h, uct_mem_h, void* address, std::size_t length,
+                                 const PackParams*, void* key);
+#endif
+
+void ucm_event_enter();
+void ucm_event_dispatch(ucm_event_type_t, ucm_event_t*);
+void ucm_event_leave();
 
 // What older releases lack is weak, so that the module still loads there and can say why it
 // stays out.

@@ -39,28 +39,42 @@ public:
         return UCS_OK;
     }
 
-    uct_pending_req_t* take() noexcept { return empty() ? nullptr : &requests_.pop_front(); }
+    uct_pending_req_t* take() noexcept
+    {
+        return empty() ? nullptr : &requests_.pop_front().request;
+    }
+
+    // A fence that is asked for while requests are queued lies behind them. run() reports it once
+    // the last of them has been posted.
+    void note_fence() noexcept
+    {
+        if (!empty()) {
+            requests_.put_fence_behind_last();
+        }
+    }
 
     void ask_for_progress() noexcept { ticket_.join(); }
     void rest() noexcept { ticket_.leave(); }
 
     // Runs a bounded number of requests while is_ready(). Gives their number, or nothing if one of
     // them destroyed the endpoint.
-    template <typename IsReady>
-    std::optional<unsigned> run(const IsReady& is_ready)
+    template <typename IsReady, typename OnFence>
+    std::optional<unsigned> run(const IsReady& is_ready, const OnFence& on_fence)
     {
         const WaitingList<Endpoint>& list = list_;
         unsigned turns = 0;
         for (; turns < max_turns && !empty() && is_ready(); ++turns) {
-            uct_pending_req_t& request = requests_.pop_front();
+            const PendingQueue::Entry entry = requests_.pop_front();
             running_ = true;
-            const ucs_status_t status = request.func(&request);
+            const ucs_status_t status = entry.request.func(&entry.request);
             if (!list.visited_survives()) {
                 return std::nullopt;
             }
             running_ = false;
             if (status != UCS_OK) {
-                requests_.push_front(request);
+                requests_.push_front(entry);
+            } else if (entry.has_fence_behind) {
+                on_fence();
             }
             if (UCS_STATUS_IS_ERR(status)) {
                 break;

@@ -6,9 +6,6 @@
 namespace zipc::uct {
 namespace {
 
-constexpr std::size_t default_max_regions = 4096;
-constexpr std::size_t default_max_size = std::size_t{512} << 30U;
-
 ucs_config_parser_t amount_parser(const char* syntax)
 {
     ucs_config_parser_t parser = UCS_CONFIG_TYPE_MEMUNITS;
@@ -38,10 +35,12 @@ ucs_config_field_t CommonConfig::as_field()
         {"CACHE", "y", "Keep peers' memory mapped between operations.",
          offsetof(CommonConfig, cache), UCS_CONFIG_TYPE_BOOL},
         {"CACHE_MAX_REGIONS", "auto",
-         "The most peer allocations that stay mapped while not in use. \"auto\" is 4096.",
+         "The most peer allocations that stay mapped while not in use. \"auto\" is 4096\n"
+         "for host memory, and 65536 for GPU memory.",
          offsetof(CommonConfig, cache_max_regions), count_parser()},
         {"CACHE_MAX_SIZE", "auto",
-         "The most bytes of peers' memory that stay mapped while not in use. \"auto\" is 512g.",
+         "The most bytes of peers' memory that stay mapped while not in use. \"auto\" is 512g\n"
+         "for host memory, and \"inf\" for GPU memory.",
          offsetof(CommonConfig, cache_max_size), size_parser()},
         {"DIR", "",
          "A directory for zipc's sockets, for containers that share no network namespace.\n"
@@ -59,13 +58,13 @@ ucs_config_field_t CommonConfig::as_field()
     return {"ZIPC_", "", nullptr, 0, UCS_CONFIG_TYPE_TABLE(table.data())};
 }
 
-CacheLimits CommonConfig::cache_limits() const
+CacheLimits CommonConfig::cache_limits(CacheLimits automatic) const
 {
     if (cache == 0) {
         return {};
     }
-    return {or_automatic(cache_max_regions, default_max_regions),
-            or_automatic(cache_max_size, default_max_size)};
+    return {or_automatic(cache_max_regions, automatic.entries),
+            or_automatic(cache_max_size, automatic.bytes)};
 }
 
 Result<NodeSettings> CommonConfig::node_settings() const

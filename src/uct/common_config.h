@@ -13,7 +13,7 @@ struct CommonConfig {
     // Embeds them at the start of a domain's settings.
     static ucs_config_field_t as_field();
 
-    [[nodiscard]] CacheLimits cache_limits() const;
+    [[nodiscard]] CacheLimits cache_limits(CacheLimits automatic) const;
     [[nodiscard]] Result<NodeSettings> node_settings() const;
 
     int cache;

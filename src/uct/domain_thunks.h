@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "uct/objects.h"
+#include "uct/release.h"
 #include "uct/shared_runtime.h"
 #include "uct/vfs.h"
 
@@ -40,7 +41,7 @@ private:
         return *static_cast<Domain*>(md);
     }
 
-    static constexpr abi::MdOps make_ops() noexcept
+    static abi::MdOps make_ops() noexcept
     {
         abi::MdOps ops{};
         ops.close = close;
@@ -65,7 +66,16 @@ private:
         ops.mem_elem_pack = [](auto...) { return UCS_ERR_UNSUPPORTED; };
 #endif
 #if ZIPC_SINCE(22)
-        ops.mem_elem_release = [](auto...) {};
+        ops.mem_elem_release = [](abi::Md* md, void* handle) {
+            rkey_release(md->component, reinterpret_cast<uct_rkey_t>(handle), nullptr);
+        };
+        if constexpr (Domain::has_device_api) {
+            if (loaded_release() == Release{22}) {
+                ops.mem_elem_pack_1_22 = mem_elem_pack_1_22;
+            } else {
+                ops.mem_elem_pack = mem_elem_pack;
+            }
+        }
 #endif
         return ops;
     }
@@ -76,7 +86,7 @@ private:
                                         unsigned* count) noexcept
     {
         bool available = false;
-        guarded([&] { available = Domain::is_available(); });
+        guarded([&] { available = Domain::is_available(Purpose::listing); });
         if (available) {
             return abi::uct_md_query_single_md_resource(component, resources, count);
         }
@@ -89,8 +99,8 @@ private:
                              abi::Md** md) noexcept
     {
         return guarded([&] {
-            static constexpr abi::MdOps ops = make_ops();
-            if (!Domain::is_available()) {
+            static const abi::MdOps ops = make_ops();
+            if (!Domain::is_available(Purpose::opening)) {
                 return UCS_ERR_NO_DEVICE;
             }
             auto runtime = open_runtime<typename Domain::Runtime>(
@@ -240,6 +250,34 @@ private:
             }
             *local = *pointer;
             return UCS_OK;
+        });
+    }
+
+    // The mapping lasts as long as the key. Local memory comes with none, and needs no offset.
+    static ucs_status_t mem_elem_pack_1_22(abi::Md* md, uct_mem_h /*memh*/, uct_rkey_t rkey,
+                                           abi::DeviceElement* element) noexcept
+    {
+        const auto* key = key_from<RemoteKey>(rkey);
+        const Range remote = key == nullptr ? Range{} : key->window().key().range;
+        void* local = reinterpret_cast<void*>(raw(remote.base));
+        const ucs_status_t status =
+            remote.length == 0 ? UCS_OK
+                               : rkey_ptr(md->component, rkey, nullptr, raw(remote.base), &local);
+        element->mapped_offset = static_cast<std::ptrdiff_t>(address_of(local) - remote.base);
+        return status;
+    }
+
+    // From 1.23 it lasts until the handle is released, so the handle is a key of its own.
+    static ucs_status_t mem_elem_pack(abi::Md* md, uct_mem_h memh, uct_rkey_t rkey,
+                                      abi::DeviceElement* element, void** handle) noexcept
+    {
+        return unless_inherited(domain(md), [&] {
+            const auto* key = key_from<RemoteKey>(rkey);
+            auto own = key == nullptr ? nullptr : key->duplicate();
+            const ucs_status_t status =
+                mem_elem_pack_1_22(md, memh, reinterpret_cast<uct_rkey_t>(own.get()), element);
+            *handle = status == UCS_OK ? own.release() : nullptr;
+            return status;
         });
     }
 

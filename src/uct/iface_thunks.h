@@ -107,6 +107,9 @@ private:
         ops.ep_put_sgl_zcopy = EndpointThunks<Endpoint>::template sgl_zcopy<Direction::put>;
         ops.ep_get_sgl_zcopy = EndpointThunks<Endpoint>::template sgl_zcopy<Direction::get>;
         ops.ep_outstanding_purge = abi::unsupported;
+        if constexpr (Domain::has_device_api) {
+            ops.ep_get_device_ep = get_device_ep;
+        }
 #endif
         return ops;
     }
@@ -121,7 +124,7 @@ private:
     static ucs_status_t query(uct_iface_h handle, uct_iface_attr_t* attributes) noexcept
     {
         abi::uct_base_iface_query(&self(handle), attributes);
-        const Estimate estimate = Iface::estimate(abi::Operation::unspecified);
+        const Estimate estimate = self(handle).estimate(abi::Operation::unspecified);
         attributes->overhead = estimate.send_seconds;
         attributes->latency = {estimate.latency_seconds, 0};
         attributes->bandwidth = {estimate.bytes_per_second, 0};
@@ -132,6 +135,13 @@ private:
         attributes->cap.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PENDING |
                                 UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | UCT_IFACE_FLAG_EP_CHECK;
         Iface::fill_capabilities(attributes->cap);
+#if ZIPC_SINCE(22)
+        if constexpr (Domain::has_device_api) {
+            attributes->cap.flags |=
+                self(handle).offers_device_api() ? UCT_IFACE_FLAG_DEVICE_EP : 0;
+        }
+        attributes->ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
+#endif
         return UCS_OK;
     }
 
@@ -159,11 +169,24 @@ private:
         }
         return status;
     }
+
+    static ucs_status_t get_device_ep(uct_ep_h ep, abi::DeviceEndpoint** on_device) noexcept
+    {
+        return unless_inherited(self(ep->iface), [&] {
+            const auto found = self(ep->iface).device_endpoint();
+            if (!found) {
+                return report(found.error());
+            }
+            *on_device = reinterpret_cast<abi::DeviceEndpoint*>(raw(*found));
+            return UCS_OK;
+        });
+    }
 #endif
 
-    static ucs_status_t estimate_perf(uct_iface_h /*handle*/, abi::PerfAttr* attributes) noexcept
+    static ucs_status_t estimate_perf(uct_iface_h handle, abi::PerfAttr* attributes) noexcept
     {
-        fill_perf_attributes(*attributes, Iface::estimate(operation_asked_about(*attributes)));
+        fill_perf_attributes(*attributes,
+                             self(handle).estimate(operation_asked_about(*attributes)));
         return UCS_OK;
     }
 
@@ -208,10 +231,8 @@ private:
             const IfaceAddress* peer = iface_in(params);
             Outcome outcome = check_addresses(device_in(params), peer);
             if (outcome && peer != nullptr) {
-                const IfaceAddress& own = self(handle).address();
-                outcome = Iface::reaches_itself || std::memcmp(peer, &own, sizeof(own)) != 0
-                              ? self(handle).reach(*peer)
-                              : failure(UCS_ERR_UNREACHABLE, "it is the same worker");
+                outcome = self(handle).check_suits(*peer);
+                outcome = outcome ? self(handle).reach(*peer) : outcome;
             }
             reachable = static_cast<bool>(outcome);
             if (!reachable) {

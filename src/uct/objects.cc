@@ -99,7 +99,7 @@ void fill_domain_attributes(abi::MdAttr& attributes, const DomainCaps& caps) noe
     }
     if (!caps.is_host()) {
         // The local handle remembers the buffer's device, which saves asking the driver each time.
-        attributes.cap.flags |= UCT_MD_FLAG_NEED_MEMH | abi::not_for_staging_flags;
+        attributes.cap.flags |= UCT_MD_FLAG_NEED_MEMH;
     }
     attributes.cap.max_reg = SIZE_MAX;
     attributes.cap.reg_mem_types = types;

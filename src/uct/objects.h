@@ -24,7 +24,14 @@ struct DomainCaps {
     }
 };
 
+// Why a domain is asked whether it is available.
+enum class Purpose { listing, opening };
+
 class DomainBase : public abi::Md, public ForkStamp {
+public:
+    static constexpr bool comes_first = false;
+    static constexpr bool has_device_api = false;
+
 protected:
     DomainBase() noexcept : abi::Md{} {}
 };
@@ -63,6 +70,9 @@ public:
         return {WireVersion::current, node_.id(), id_, node_.space()};
     }
     Outcome reach(const IfaceAddress& peer) const;
+
+    // A transport hides this if it declines some peers that it could reach.
+    static Outcome check_suits(const IfaceAddress& /*peer*/) { return Done{}; }
 
     // The handler may not keep the bytes. The id is below UCT_AM_ID_MAX.
     void deliver(AmId id, Bytes message) const

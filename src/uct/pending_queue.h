@@ -3,6 +3,7 @@
 #include <uct/api/uct.h>
 
 #include <cstring>
+#include <utility>
 
 namespace zipc::uct {
 
@@ -10,44 +11,57 @@ namespace zipc::uct {
 // private bytes, so queueing cannot fail.
 class PendingQueue {
 public:
+    struct Entry {
+        uct_pending_req_t& request;
+        bool has_fence_behind;
+    };
+
     [[nodiscard]] bool empty() const noexcept { return head_ == nullptr; }
 
     void push_back(uct_pending_req_t& request) noexcept
     {
-        link(request, nullptr);
+        write(request, {nullptr, false});
         if (empty()) {
             head_ = &request;
         } else {
-            link(*tail_, &request);
+            write(*tail_, {&request, read(*tail_).has_fence_behind});
         }
         tail_ = &request;
     }
 
-    void push_front(uct_pending_req_t& request) noexcept
+    void push_front(Entry entry) noexcept
     {
-        link(request, head_);
-        tail_ = empty() ? &request : tail_;
-        head_ = &request;
+        write(entry.request, {head_, entry.has_fence_behind});
+        tail_ = empty() ? &entry.request : tail_;
+        head_ = &entry.request;
     }
 
     // A request must be off the queue while its callback runs, since that may free or reuse it.
-    uct_pending_req_t& pop_front() noexcept
+    Entry pop_front() noexcept
     {
-        uct_pending_req_t& request = *head_;
-        Link next{};
-        std::memcpy(&next, request.priv, sizeof(next));
-        head_ = next.request;
-        return request;
+        const Link link = read(*head_);
+        return {*std::exchange(head_, link.next), link.has_fence_behind};
     }
+
+    // The queue must not be empty.
+    void put_fence_behind_last() noexcept { write(*tail_, {nullptr, true}); }
 
 private:
     struct Link {
-        uct_pending_req_t* request;
+        uct_pending_req_t* next;
+        bool has_fence_behind;
     };
+    static_assert(sizeof(Link) <= UCT_PENDING_REQ_PRIV_LEN);
 
-    static void link(uct_pending_req_t& request, uct_pending_req_t* next) noexcept
+    static Link read(const uct_pending_req_t& request) noexcept
     {
-        const Link link{next};
+        Link link{};
+        std::memcpy(&link, request.priv, sizeof(link));
+        return link;
+    }
+
+    static void write(uct_pending_req_t& request, Link link) noexcept
+    {
         std::memcpy(request.priv, &link, sizeof(link));
     }
 

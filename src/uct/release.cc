@@ -1,41 +1,15 @@
 #include "uct/release.h"
 
 #include "base/ids.h"
+#include "base/library.h"
 #include "base/log.h"
 #include "uct/abi.h"
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include <algorithm>
-#include <filesystem>
-#include <memory>
 #include <optional>
-#include <vector>
 
 namespace zipc::uct {
 namespace {
-
-struct CloseLibrary {
-    void operator()(void* handle) const noexcept { ::dlclose(handle); }
-};
-
-// A loaded library, or null.
-class Library {
-public:
-    explicit Library(const char* name) : handle_(::dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) {}
-
-    template <typename Function>
-    [[nodiscard]] Function* find(const char* symbol) const noexcept
-    {
-        return handle_ ? reinterpret_cast<Function*>(::dlsym(handle_.get(), symbol)) : nullptr;
-    }
-
-    [[nodiscard]] Release release() const noexcept { return release_by_markers(handle_.get()); }
-
-private:
-    std::unique_ptr<void, CloseLibrary> handle_;
-};
 
 // A function, because a program that names a variable of libuct gets a copy of its own.
 const void* in_our_libuct() noexcept
@@ -49,36 +23,12 @@ std::filesystem::path file_holding(const void* address)
     return ::dladdr(address, &holder) == 0 ? "" : holder.dli_fname;
 }
 
-bool file_name_starts_with(const std::filesystem::path& file, const char* start)
-{
-    return file.filename().string().rfind(start, 0) == 0;
-}
-
-// A process may hold several copies of UCX: a Python wheel brings its own, under hashed names.
-std::vector<std::filesystem::path> loaded_libraries(const char* name_start)
-{
-    std::vector<const char*> all;
-    ::dl_iterate_phdr(
-        [](dl_phdr_info* object, std::size_t, void* names) {
-            static_cast<decltype(all)*>(names)->push_back(object->dlpi_name);
-            return 0;
-        },
-        &all);
-    std::vector<std::filesystem::path> files;
-    for (const char* file : all) {
-        if (file_name_starts_with(file, name_start)) {
-            files.emplace_back(file);
-        }
-    }
-    return files;
-}
-
 // The libucp above our libuct, if loaded, also knows the releases newer than the markers.
 std::optional<Release> release_by_number()
 {
     using GetVersion = void(unsigned* major, unsigned* minor, unsigned* patch);
     for (const std::filesystem::path& file : loaded_libraries("libucp")) {
-        const Library ucp(file.c_str());
+        const LoadedLibrary ucp(file.c_str());
         auto* get_version = ucp.find<GetVersion>("ucp_get_version");
         if (get_version != nullptr && ucp.find<void>("uct_tl_register") == in_our_libuct()) {
             unsigned major = 0;
@@ -91,7 +41,7 @@ std::optional<Release> release_by_number()
     return std::nullopt;
 }
 
-bool is_snapshot(const Library& libuct, Release number)
+bool is_snapshot(const LoadedLibrary& libuct, Release number)
 {
     const auto present = static_cast<std::size_t>(
         std::count_if(layout_markers_of_1_23.begin(), layout_markers_of_1_23.end(),
@@ -119,8 +69,8 @@ void warn_if_loaded_by_unadopted_wheel()
 Outcome check_loaded_release()
 {
     warn_if_loaded_by_unadopted_wheel();
-    const Library libuct(file_holding(in_our_libuct()).c_str());
-    const Release number = release_by_number().value_or(libuct.release());
+    const LoadedLibrary libuct(file_holding(in_our_libuct()).c_str());
+    const Release number = release_by_number().value_or(release_by_markers(libuct.handle()));
     const Release built = module_for(Release{UCT_VERNO_MINOR});
     if (module_for(number) != built) {
         return failure(UCS_ERR_UNSUPPORTED,
@@ -142,7 +92,7 @@ Outcome check_loaded_release()
                        "stays out; use an unpatched UCX",
                        raw(number));
     }
-    checked_release = libuct.release();
+    checked_release = release_by_markers(libuct.handle());
     return Done{};
 }
 

@@ -22,7 +22,9 @@ Result<std::shared_ptr<Runtime>> open_runtime(const Config& config)
         if (!node) {
             return node.error();
         }
-        return Runtime::start(std::move(*node), config.common.cache_limits(), *own_settings);
+        return Runtime::start(std::move(*node),
+                              config.common.cache_limits(Config::automatic_cache_limits),
+                              *own_settings);
     });
 }
 

@@ -47,6 +47,10 @@ void register_transport() noexcept
 
     abi::uct_component_register(&component);
     abi::uct_tl_register(&component, &transport);
+    if (Domain::comes_first) {
+        ucs_list_del(&component.list);
+        ucs_list_add_head(&abi::uct_components_list, &component.list);
+    }
 }
 
 }  // namespace zipc::uct

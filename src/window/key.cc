@@ -9,7 +9,8 @@ namespace {
 // Not ucs_crc32, which goes bit by bit: a rendezvous packs and unpacks a key for every message.
 std::uint64_t checksum_of(const PackedKey& key) noexcept
 {
-    std::uint64_t hash = mix(raw(key.version), raw(key.kind) << 8U | raw(key.slot) << 16U);
+    std::uint64_t hash = mix(raw(key.version), raw(key.kind) << 8U | raw(key.slot) << 16U |
+                                                   raw(key.memory_class) << 48U);
     for (const std::uint64_t word :
          {raw(key.owner), raw(key.window), raw(key.base), raw(key.length)}) {
         hash = mix(hash, word);
@@ -21,8 +22,9 @@ std::uint64_t checksum_of(const PackedKey& key) noexcept
 
 PackedKey pack_key(const Key& key) noexcept
 {
-    PackedKey packed{WireVersion::current, key.kind,       key.window.slot,  key.owner,
-                     key.window.id,        key.range.base, key.range.length, 0};
+    PackedKey packed{
+        WireVersion::current, key.kind,         key.window.slot,  key.owner, key.window.id,
+        key.range.base,       key.range.length, key.memory_class, 0};
     packed.checksum = checksum_of(packed);
     return packed;
 }
@@ -37,7 +39,11 @@ Result<Key> unpack_key(const PackedKey& packed)
         return failure(UCS_ERR_INVALID_PARAM,
                        "a remote key is damaged; send all of its bytes, unchanged");
     }
-    return Key{copy.kind, copy.owner, {copy.slot, copy.window}, {copy.base, copy.length}};
+    return Key{copy.kind,
+               copy.owner,
+               {copy.slot, copy.window},
+               {copy.base, copy.length},
+               copy.memory_class};
 }
 
 Error freed_memory()

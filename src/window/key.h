@@ -7,6 +7,10 @@ namespace zipc {
 
 enum class MemoryKind : std::uint8_t { host = 1, cuda = 2 };
 
+// An owner's windows of one class lie on the same device and are shared in the same way. So a peer
+// that cannot map one of them need not try the others. Host memory has one class.
+enum class MemoryClass : std::uint16_t {};
+
 // What UCX carries to a peer so that it can reach a window. It names the window and holds nothing
 // open. A key with no window id says that the owner could not share the memory.
 struct Key {
@@ -14,6 +18,7 @@ struct Key {
     ProcessId owner = ProcessId::none;
     WindowName window;
     Range range;  // All or part of the window.
+    MemoryClass memory_class{};
 };
 
 // The key's wire format, which sits at any alignment.
@@ -25,9 +30,10 @@ struct [[gnu::packed]] PackedKey {
     WindowId window;
     Address base;
     std::uint64_t length;
+    MemoryClass memory_class;
     std::uint64_t checksum;
 };
-static_assert(sizeof(PackedKey) == 46 && std::is_trivially_copyable_v<PackedKey>);
+static_assert(sizeof(PackedKey) == 48 && std::is_trivially_copyable_v<PackedKey>);
 
 PackedKey pack_key(const Key& key) noexcept;
 Result<Key> unpack_key(const PackedKey& packed);

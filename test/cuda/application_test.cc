@@ -1,69 +1,12 @@
 // Transfers beside the application's own work on the GPU: its graph captures and its kernels.
 
 #include "cuda/gpu_test.h"
+#include "support/kernels.h"
 
 #include <thread>
 
 namespace zipc::test {
 namespace {
-
-class OwnStream {
-public:
-    OwnStream() { must(cuStreamCreate(&handle, CU_STREAM_NON_BLOCKING)); }
-    OwnStream(const OwnStream&) = delete;
-    OwnStream& operator=(const OwnStream&) = delete;
-    ~OwnStream() { cuStreamDestroy(handle); }
-
-    CUstream handle = nullptr;
-};
-
-// `await` ends when its word is no longer zero, or gives up after 10 s. `fail` traps.
-constexpr const char* application_kernels = R"ptx(
-.version 7.0
-.target sm_75
-.address_size 64
-.visible .entry await(.param .u64 word)
-{
-    .reg .u64 address, deadline, now;
-    .reg .u32 value;
-    .reg .pred waits;
-    ld.param.u64 address, [word];
-    mov.u64 deadline, %globaltimer;
-    add.u64 deadline, deadline, 10000000000;
-again:
-    ld.volatile.u32 value, [address];
-    mov.u64 now, %globaltimer;
-    setp.eq.u32 waits, value, 0;
-    setp.lt.and.u64 waits, now, deadline, waits;
-    @waits bra again;
-    ret;
-}
-.visible .entry fail(.param .u64 unused)
-{
-    trap;
-}
-)ptx";
-
-class OwnKernel {
-public:
-    explicit OwnKernel(const char* name)
-    {
-        CUmodule module = nullptr;
-        must(cuModuleLoadData(&module, application_kernels));
-        must(cuModuleGetFunction(&function_, module, name));
-    }
-
-    void launch(CUdeviceptr argument) const
-    {
-        void* parameter = &argument;
-        must(cuLaunchKernel(function_, 1, 1, 1, 1, 1, 1, 0, stream.handle, &parameter, nullptr));
-    }
-
-    const OwnStream stream;
-
-private:
-    CUfunction function_ = nullptr;
-};
 
 using GraphCapture = GpuTest;
 
@@ -76,8 +19,7 @@ TEST_F(GraphCapture, SurvivesAWholeSessionOnAnotherThread)
         CUgraph graph = nullptr;
         EXPECT_EQ(cuStreamEndCapture(stream.handle, &graph), CUDA_SUCCESS);
     };
-    for (const GpuMemory kind :
-         {GpuMemory::legacy, GpuMemory::virtual_by_file, GpuMemory::pool_by_file}) {
+    for (const GpuMemory kind : shareable_kinds) {
         SCOPED_TRACE(raw(kind));
         const auto owner = [&](const Wire& wire) {
             const Gpu gpu;
@@ -113,20 +55,12 @@ TEST_F(GraphCapture, SurvivesAWholeSessionOnAnotherThread)
     }
 }
 
-class RealKernels : public GpuTest {
-    void SetUp() override
-    {
-        if (on_fake_driver()) {
-            GTEST_SKIP() << "the fake driver runs no kernel but zipc's";
-        }
-    }
-};
+using OwnKernels = GpuTest;
 
 // Everything that a first transfer sets up happens while the kernel runs.
-TEST_F(RealKernels, FirstTransferReachesAKernelThatWaitsForIt)
+TEST_F(OwnKernels, FirstTransferReachesAKernelThatWaitsForIt)
 {
-    for (const GpuMemory kind :
-         {GpuMemory::legacy, GpuMemory::virtual_by_file, GpuMemory::pool_by_file}) {
+    for (const GpuMemory kind : shareable_kinds) {
         SCOPED_TRACE(raw(kind));
         run_pair(exposing(MiB, 1, kind), [](const Wire& wire) {
             const GpuPeer peer(wire);
@@ -141,7 +75,7 @@ TEST_F(RealKernels, FirstTransferReachesAKernelThatWaitsForIt)
                 transfers.get(remote, local.slice(end - KiB, KiB), end - KiB);
             }
             must(transfers.finish());
-            EXPECT_EQ(cuStreamQuery(waiter.stream.handle), CUDA_ERROR_NOT_READY);
+            EXPECT_TRUE(waiter.is_running());
             transfers.get(remote, local.slice(0, KiB));
             must(transfers.finish());
             must(cuStreamSynchronize(waiter.stream.handle));
@@ -151,9 +85,10 @@ TEST_F(RealKernels, FirstTransferReachesAKernelThatWaitsForIt)
     }
 }
 
-TEST_F(RealKernels, ApplicationsFaultFailsWhatIsOutstandingAndIsLoggedOnce)
+TEST_F(OwnKernels, ApplicationsFaultFailsWhatIsOutstandingAndIsLoggedOnce)
 {
-    static constexpr std::size_t size = 256 * MiB;
+    // A GPU must still be copying when the fault comes. The fake is told to wait.
+    const std::size_t size = on_fake_driver() ? MiB : 256 * MiB;
     for (const bool sleeps : {false, true}) {
         run_pair(exposing(size, 1), [&](const Wire& wire) {
             GpuPeer peer(wire);
@@ -163,10 +98,14 @@ TEST_F(RealKernels, ApplicationsFaultFailsWhatIsOutstandingAndIsLoggedOnce)
             const GpuBuffer local(size);
             GpuTransfers transfers(peer.session, local.bytes());
             const OwnKernel faulty("fail");
+            if (on_fake_driver()) {
+                FAKE(hold)(true);
+            }
             for (int number = 0; number < 300; ++number) {
                 transfers.get(remote, local.bytes());
             }
             faulty.launch(0);
+            EXPECT_NE(cuStreamSynchronize(faulty.stream.handle), CUDA_SUCCESS);
             const auto has_failed = [&] { return failures != 0; };
             sleeps ? peer.session.sleep_until(has_failed) : peer.session.progress_until(has_failed);
             EXPECT_EQ(transfers.finish(), UCS_ERR_IO_ERROR);

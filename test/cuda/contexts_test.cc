@@ -25,8 +25,7 @@ class TwoGpus : public GpuTest {
 
 TEST_F(TwoGpus, OneKeyServesLocalBuffersOnEitherDevice)
 {
-    for (const GpuMemory kind :
-         {GpuMemory::legacy, GpuMemory::virtual_by_file, GpuMemory::pool_by_file}) {
+    for (const GpuMemory kind : shareable_kinds) {
         run_pair(exposing(MiB, 1, kind), [](const Wire& wire) {
             {
                 const GpuPeer peer(wire);
@@ -108,8 +107,7 @@ TEST_F(GpuContexts, ApplicationsOwnContextsAreDestroyedAndMadeAnew)
     static constexpr std::size_t size = 64 * KiB;
     const auto in_own_contexts = [](const std::function<void(std::uint64_t)>& body) {
         for (std::uint64_t round = 1; round <= 3; ++round) {
-            CUcontext own = nullptr;
-            must(cuCtxCreate(&own, nullptr, 0, 0));
+            CUcontext own = create_context();
             body(round);
             EXPECT_EQ(current_context(), own);
             must(cuCtxDestroy(own));
@@ -143,8 +141,7 @@ TEST_F(GpuContexts, ApplicationsOwnContextsAreDestroyedAndMadeAnew)
 
 TEST_F(GpuContexts, InitiatorResetsItsDeviceAndKeepsUsingTheKey)
 {
-    for (const GpuMemory kind :
-         {GpuMemory::legacy, GpuMemory::virtual_by_file, GpuMemory::pool_by_file}) {
+    for (const GpuMemory kind : shareable_kinds) {
         run_pair(exposing(MiB, 1, kind), [](const Wire& wire) {
             {
                 GpuPeer peer(wire);
@@ -228,9 +225,7 @@ TEST_F(GpuContexts, ApplicationsOwnIpcMappingOutlivesOurs)
     const auto owner = [](const Wire& wire) {
         const GpuPeer peer(wire);
         const Exposed exposed(peer, wire, 2 * MiB, 1);
-        CUipcMemHandle handle{};
-        must(cuIpcGetMemHandle(&handle, on_device(exposed.buffer.bytes())));
-        wire.send_value(handle);
+        wire.send_value(ipc_handle_of(on_device(exposed.buffer.bytes())));
         wire.wait();
     };
     run_pair(owner, [](const Wire& wire) {
@@ -239,8 +234,7 @@ TEST_F(GpuContexts, ApplicationsOwnIpcMappingOutlivesOurs)
         {
             const GpuPeer peer(wire);
             const UctRemote remote = peer.receive_window(wire);
-            must(cuIpcOpenMemHandle(&own, wire.receive_value<CUipcMemHandle>(),
-                                    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+            own = open_ipc_handle(wire.receive_value<CUipcMemHandle>());
             EXPECT_TRUE(remote_holds(peer.session, remote, 2 * MiB, 1));
         }
         must(cuCtxSetCurrent(gpu.context));

@@ -5,7 +5,6 @@
 #include "support/logs.h"
 #include "support/namespaces.h"
 #include "support/restrictions.h"
-#include "support/ucp_session.h"
 
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -16,11 +15,9 @@
 namespace zipc::test {
 namespace {
 
-class GpuFaults : public FakeGpuTest {
+class GpuFaults : public GpuTest {
 protected:
     static constexpr std::size_t size = 2 * MiB;
-    static constexpr std::array kinds{GpuMemory::legacy, GpuMemory::virtual_by_file,
-                                      GpuMemory::pool_by_file};
 
     static Role exposing_until_killed(GpuMemory kind)
     {
@@ -53,7 +50,7 @@ TEST_F(GpuFaults, IdleEndpointIsToldOnceOfAnExitExecOrKillWhetherItPollsOrSleeps
             const auto is_told = [&] { return failures != 0; };
             index % 2 == 0 ? peer.session.progress_until(is_told)
                            : peer.session.sleep_until(is_told);
-            peer.session.progress_until([] { return FAKE(live_imports)() == 0; });
+            peer.session.progress_until([] { return spy::live_imports() == 0; });
             must(uct_ep_check(peer.ep, 0, nullptr));
             uct_worker_progress(peer.session.worker);
             EXPECT_EQ(failures, 1);
@@ -63,7 +60,7 @@ TEST_F(GpuFaults, IdleEndpointIsToldOnceOfAnExitExecOrKillWhetherItPollsOrSleeps
 
 TEST_F(GpuFaults, OwnerKilledWithCopiesQueuedEndsEachOnceAndOnlyWhenItHasDrained)
 {
-    for (const GpuMemory kind : kinds) {
+    for (const GpuMemory kind : shareable_kinds) {
         run_pair(exposing_until_killed(kind), [](const Wire& wire) {
             GpuPeer peer(wire);
             unsigned failures = 0;
@@ -71,7 +68,7 @@ TEST_F(GpuFaults, OwnerKilledWithCopiesQueuedEndsEachOnceAndOnlyWhenItHasDrained
             const UctRemote remote = peer.receive_window(wire);
             const GpuBuffer local(size);
             std::array<Ending, 8> endings;
-            FAKE(hold)(true);
+            spy::hold_copies(true);
             for (Ending& ending : endings) {
                 EXPECT_EQ(remote.start_get(local.bytes(), 0, Layout::zcopy, &ending),
                           UCS_INPROGRESS);
@@ -81,8 +78,8 @@ TEST_F(GpuFaults, OwnerKilledWithCopiesQueuedEndsEachOnceAndOnlyWhenItHasDrained
             must(uct_ep_check(peer.ep, 0, nullptr));
             uct_worker_progress(peer.session.worker);
             EXPECT_EQ(endings[0].runs + failures, 0);
-            FAKE(hold)(false);
-            peer.session.progress_until([&] { return failures != 0 && FAKE(live_imports)() == 0; });
+            spy::hold_copies(false);
+            peer.session.progress_until([&] { return failures != 0 && spy::live_imports() == 0; });
             for (const Ending& ending : endings) {
                 EXPECT_TRUE(ending.came_once_with(UCS_ERR_CONNECTION_RESET));
             }
@@ -99,14 +96,13 @@ TEST_F(GpuFaults, UcpTransfersEndAndTheHandlerRunsOnceWhenTheOwnerIsKilledAtAnyT
     if (abi::ucp_cannot_fail_gets) {
         GTEST_SKIP() << emulated_gets;
     }
-    set_variable("UCX_TLS", "zipc,zipc_cuda,cuda_copy,self");
     for (unsigned round = 0; round < 6; ++round) {
         const auto owner = [&](const Wire& wire) {
             const Gpu gpu;
             UcpSession session;
             session.error_mode = UCP_ERR_HANDLING_MODE_PEER;
             static_cast<void>(session.pair_up(wire));
-            const GpuBuffer buffer(size, kinds[round % 2]);
+            const GpuBuffer buffer(size, shareable_kinds[round % 2]);
             gpu_fill(buffer.bytes(), 1);
             const UcpWindow window(session, buffer.bytes());
             window.offer().send(wire);
@@ -131,7 +127,7 @@ TEST_F(GpuFaults, UcpTransfersEndAndTheHandlerRunsOnceWhenTheOwnerIsKilledAtAnyT
                 });
                 spin_until([&] {
                     ucp_worker_progress(session.worker);
-                    return session.failed_endpoints != 0 && FAKE(live_imports)() == 0;
+                    return session.failed_endpoints != 0 && spy::live_imports() == 0;
                 });
                 EXPECT_EQ(session.failed_endpoints, 1);
             }
@@ -143,7 +139,7 @@ TEST_F(GpuFaults, UcpTransfersEndAndTheHandlerRunsOnceWhenTheOwnerIsKilledAtAnyT
 
 TEST_F(GpuFaults, InitiatorKilledWithAMappingOpenDoesNotHoldUpTheOwnersFree)
 {
-    for (const GpuMemory kind : kinds) {
+    for (const GpuMemory kind : shareable_kinds) {
         const auto owner = [&](const Wire& wire) {
             set_variable("UCX_ZIPC_TIMEOUT", "86400s");
             const GpuPeer peer(wire);
@@ -154,7 +150,7 @@ TEST_F(GpuFaults, InitiatorKilledWithAMappingOpenDoesNotHoldUpTheOwnersFree)
         run_pair(owner, [](const Wire& wire) {
             const GpuPeer peer(wire);
             EXPECT_TRUE(remote_holds(peer.session, peer.receive_window(wire), size, 1));
-            EXPECT_GE(FAKE(live_imports)(), 1);
+            EXPECT_GE(spy::live_imports(), 1);
             crash();
         });
     }
@@ -184,8 +180,8 @@ TEST_F(GpuFaults, StoppedOwnersMappedMemoryIsStillReachedAndAForkDisturbsNothing
 
 TEST_F(GpuFaults, OrdinaryUsersContainersThatShareOnlyADirectoryShareVirtualMemory)
 {
-    if (!has_namespaces()) {
-        GTEST_SKIP() << no_namespaces;
+    if (!has_namespaces() || !on_fake_driver()) {
+        GTEST_SKIP() << (on_fake_driver() ? no_namespaces : "another user may not have the GPU");
     }
     std::filesystem::permissions(scratch(), std::filesystem::perms::all);
     const auto either = [this](const Wire& wire) {
@@ -211,6 +207,7 @@ TEST_F(GpuFaults, FiveThousandLiveWindowsTakeNoDescriptors)
     const auto owner = [&](const Wire& wire) {
         ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
         const GpuPeer peer(wire);
+        const std::size_t before = count_descriptors();
         const GpuBuffer pool(count * KiB, GpuMemory::virtual_by_file);
         std::list<UctWindow> windows;
         for (std::size_t index = 0; index < count; ++index) {
@@ -219,11 +216,12 @@ TEST_F(GpuFaults, FiveThousandLiveWindowsTakeNoDescriptors)
             windows.emplace_back(peer.session, bytes).offer().send(wire);
         }
         wire.wait();
-        EXPECT_LT(count_descriptors(), 64);
+        EXPECT_LT(count_descriptors(), before + 32);
     };
     run_pair(owner, [&](const Wire& wire) {
         ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
         const GpuPeer peer(wire);
+        const std::size_t before = count_descriptors();
         const GpuBuffer local(count * KiB);
         GpuTransfers transfers(peer.session, local.bytes());
         std::list<UctRemote> remotes;
@@ -236,7 +234,7 @@ TEST_F(GpuFaults, FiveThousandLiveWindowsTakeNoDescriptors)
         for (std::size_t index = 0; index < count; ++index) {
             ASSERT_TRUE(holds(all_of(arrived).slice(index * KiB, KiB), index));
         }
-        EXPECT_LT(count_descriptors(), 64);
+        EXPECT_LT(count_descriptors(), before + 32);
         wire.signal();
     });
 }

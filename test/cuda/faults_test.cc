@@ -125,6 +125,17 @@ TEST_F(DriverFaults, FailedOpenFailsThatKeyAlone)
     });
 }
 
+TEST_F(DriverFaults, HandleThatIsStillMappedIsTriedAgain)
+{
+    run_pair(exposing(KiB, 1), [](const Wire& wire) {
+        const GpuPeer peer(wire);
+        FAKE(fail)("cuIpcOpenMemHandle", 1, CUDA_ERROR_ALREADY_MAPPED);
+        EXPECT_TRUE(remote_holds(peer.session, peer.receive_window(wire), KiB, 1));
+        EXPECT_EQ(FAKE(calls)("cuIpcOpenMemHandle"), 2);
+        wire.signal();
+    });
+}
+
 TEST_F(DriverFaults, StickyErrorCompletesEverythingWakesSleepersAndIsLoggedOnce)
 {
     for (const bool sleeps : {false, true}) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include "cuda/driver_spy.h"
 #include "fake_cuda/control.h"
 #include "support/fixture.h"
-#include "support/gpu.h"
+#include "support/gpu_transfers.h"
+#include "support/ucp_session.h"
 #include "uct/abi.h"
 
 #include <dlfcn.h>
@@ -16,6 +18,14 @@ namespace zipc::test {
 // Earlier UCPs touch such memory with the CPU, whatever the transport. Their messages do work.
 inline constexpr bool ucp_has_gpu_rma = ZIPC_SINCE(16);
 inline constexpr const char* no_gpu_rma = "before 1.16, UCP has no puts or gets in GPU memory";
+
+// Older releases' own cuda_copy does not know virtual memory.
+inline constexpr bool ucp_knows_virtual_memory = ZIPC_SINCE(18);
+inline constexpr const char* no_virtual_memory = "before 1.18, UCP does not know virtual memory";
+
+inline constexpr const char* without_cuda_ipc = "zipc,zipc_cuda,cuda_copy,self";
+inline constexpr std::array shareable_kinds{GpuMemory::legacy, GpuMemory::virtual_by_file,
+                                            GpuMemory::pool_by_file};
 
 // A process with a GPU and a zipc_cuda interface, connected to the process at the other end.
 struct GpuPeer {
@@ -32,6 +42,18 @@ struct GpuPeer {
     Gpu gpu;
     UctSession session;
     uct_ep_h ep;
+};
+
+// The same through UCP, with whatever transports UCX_TLS selects.
+struct UcpGpuPeer {
+    explicit UcpGpuPeer(const Wire& wire, std::uint64_t more_features = 0)
+        : session(UCS_THREAD_MODE_SINGLE, more_features), ep(session.pair_up(wire))
+    {
+    }
+
+    Gpu gpu;
+    UcpSession session;
+    ucp_ep_h ep;
 };
 
 // A filled buffer, registered and offered.
@@ -82,7 +104,26 @@ private:
 class GpuTest : public ProcessTest {
 protected:
     // On the fake, each test has devices of its own.
-    GpuTest() { set_variable("FAKE_CUDA_MACHINE", scratch().filename()); }
+    GpuTest()
+    {
+        set_variable("FAKE_CUDA_MACHINE", scratch().filename());
+        set_variable("UCX_TLS", without_cuda_ipc);
+    }
+
+    // The sums over the processes that have ended since the last call. UCP chooses which side of a
+    // rendezvous copies.
+    [[nodiscard]] CounterValues take_counters() const
+    {
+        CounterValues sums;
+        for (const auto& report : std::filesystem::directory_iterator(scratch())) {
+            for (const auto& [name, value] : read_counters(report)) {
+                sums[name] += value;
+            }
+            std::filesystem::remove(report);
+        }
+        sums["gpu_to_gpu_bytes"] = sums["cuda_put_bytes"] + sums["cuda_get_bytes"];
+        return sums;
+    }
 
     // Tries something in another process, since this one must never initialise the driver.
     static bool is_possible(const std::function<void()>& attempt)

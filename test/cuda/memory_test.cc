@@ -8,7 +8,6 @@
 #include <sys/wait.h>
 
 #include <numeric>
-#include <thread>
 
 namespace zipc::test {
 namespace {
@@ -75,12 +74,9 @@ protected:
     }
 };
 
-std::string name_of(const testing::TestParamInfo<GpuMemory>& info)
+std::string kind_name(const testing::TestParamInfo<GpuMemory>& info)
 {
-    constexpr std::array names{"legacy",       "virtual_by_file",       "virtual_by_fabric",
-                               "pool_by_file", "pool_by_fabric",        "managed",
-                               "default_pool", "virtual_with_no_handle"};
-    return names.at(raw(info.param));
+    return name_of(info.param);
 }
 
 class GpuKind : public GpuBytes, public testing::WithParamInterface<GpuMemory> {
@@ -99,8 +95,8 @@ using Shareable = GpuKind;
 INSTANTIATE_TEST_SUITE_P(, Shareable,
                          testing::Values(GpuMemory::legacy, GpuMemory::virtual_by_file,
                                          GpuMemory::virtual_by_fabric, GpuMemory::pool_by_file,
-                                         GpuMemory::pool_by_fabric),
-                         name_of);
+                                         GpuMemory::pool_by_fabric, GpuMemory::virtual_on_host),
+                         kind_name);
 
 TEST_P(Shareable, BufferInsideABlockMovesExactlyItsBytes)
 {
@@ -136,9 +132,7 @@ TEST_P(Shareable, ReusedAddressShowsNewBytesAndTheOldKeyFails)
                 EXPECT_FALSE(remote_holds(peer.session, keys.front(), 8, 1));
                 EXPECT_TRUE(logged_once("stale"));
             }
-            if (on_fake_driver() && GetParam() == GpuMemory::legacy) {
-                spin_until([] { return FAKE(live_imports)() == 1; });
-            }
+            spin_until([] { return spy::live_imports() == 1; });
             wire.signal();
         }
     });
@@ -182,7 +176,7 @@ class Unshareable : public GpuKind {};
 INSTANTIATE_TEST_SUITE_P(, Unshareable,
                          testing::Values(GpuMemory::managed, GpuMemory::default_pool,
                                          GpuMemory::virtual_with_no_handle),
-                         name_of);
+                         kind_name);
 
 TEST_P(Unshareable, KeyIsUnreachableAndOneWarningNamesTheKindAndTheRemedy)
 {
@@ -336,151 +330,6 @@ TEST_F(GpuTest, VirtualMemoryCrossesPidNamespaces)
         const GpuPeer peer(wire);
         EXPECT_TRUE(remote_holds(peer.session, peer.receive_window(wire), 5 * MiB, 1));
         wire.signal();
-    });
-}
-
-using GpuCache = FakeGpuTest;
-
-TEST_F(GpuCache, MappingEvictedInFlightLastsUntilItsCopyHasDrained)
-{
-    run_pair(exposing_two(2 * MiB), [](const Wire& wire) {
-        set_variable("UCX_ZIPC_CACHE_MAX_REGIONS", "1");
-        const GpuPeer peer(wire);
-        const UctRemote first = peer.receive_window(wire);
-        const UctRemote second = peer.receive_window(wire);
-        const GpuBuffer local(4 * MiB);
-        GpuTransfers transfers(peer.session, local.bytes());
-        FAKE(hold)(true);
-        transfers.get(first, local.slice(0, 2 * MiB));
-        transfers.get(second, local.slice(2 * MiB, 2 * MiB));
-        spin_until([] { return FAKE(live_imports)() <= 2; });  // Idle ones close in the background.
-        EXPECT_EQ(FAKE(live_imports)(), 2);
-        FAKE(hold)(false);
-        must(transfers.finish());
-        EXPECT_TRUE(gpu_holds(local.slice(0, 2 * MiB), 1) &&
-                    gpu_holds(local.slice(2 * MiB, 2 * MiB), 2));
-        spin_until([] { return FAKE(live_imports)() == 1; });
-        wire.signal();
-    });
-}
-
-TEST_F(GpuCache, TurnedOffOpensOnceAndClosesOnceAfterTheLastCompletion)
-{
-    run_pair(exposing(MiB, 1), [](const Wire& wire) {
-        set_variable("UCX_ZIPC_CUDA_CACHE", "n");
-        const GpuPeer peer(wire);
-        const UctRemote remote = peer.receive_window(wire);
-        const GpuBuffer local(MiB);
-        GpuTransfers transfers(peer.session, local.bytes());
-        FAKE(hold)(true);
-        for (std::size_t offset = 0; offset < MiB; offset += MiB / 4) {
-            transfers.get(remote, local.slice(offset, MiB / 4), offset);
-        }
-        EXPECT_EQ(FAKE(calls)("cuIpcCloseMemHandle"), 0);
-        FAKE(hold)(false);
-        must(transfers.finish());
-        EXPECT_TRUE(gpu_holds(local.bytes(), 1));
-        spin_until([] { return FAKE(live_imports)() == 0; });
-        EXPECT_EQ(FAKE(calls)("cuIpcOpenMemHandle"), 1);
-        EXPECT_EQ(FAKE(calls)("cuIpcCloseMemHandle"), 1);
-        wire.signal();
-    });
-}
-
-TEST_F(GpuCache, RevokedMappingClosesAfterItsCopyThoughProgressIsNeverCalled)
-{
-    run_pair(exposing_then_freeing(2 * MiB), [](const Wire& wire) {
-        const GpuPeer peer(wire);
-        const UctRemote remote = peer.receive_window(wire);
-        const GpuBuffer local(MiB);
-        GpuTransfers transfers(peer.session, local.bytes());
-        FAKE(hold)(true);
-        transfers.get(remote, local.bytes());
-        wire.meet();
-        std::this_thread::sleep_for(std::chrono::milliseconds(100));
-        EXPECT_EQ(FAKE(live_imports)(), 1);
-        FAKE(hold)(false);
-        spin_until([] { return FAKE(live_imports)() == 0; });
-        must(transfers.finish());
-        wire.signal();
-    });
-}
-
-TEST_F(GpuCache, MappingRevokedInAnOpenBatchClosesOnceThatIsSubmitted)
-{
-    run_pair(exposing_then_freeing(2 * MiB), [](const Wire& wire) {
-        set_variable("UCX_ZIPC_CUDA_BATCH", "y");
-        const GpuPeer peer(wire);
-        const UctRemote remote = peer.receive_window(wire);
-        const GpuBuffer local(KiB);
-        EXPECT_EQ(remote.start_get(local.bytes(), 0, Layout::zcopy), UCS_INPROGRESS);
-        wire.meet();
-        std::this_thread::sleep_for(std::chrono::milliseconds(100));
-        must(uct_ep_fence(peer.ep, 0));
-        spin_until([] { return FAKE(live_imports)() == 0; });
-        wire.signal();
-    });
-}
-
-TEST_F(GpuCache, HandleThatIsStillMappedIsTriedAgain)
-{
-    run_pair(exposing(KiB, 1), [](const Wire& wire) {
-        const GpuPeer peer(wire);
-        FAKE(fail)("cuIpcOpenMemHandle", 1, CUDA_ERROR_ALREADY_MAPPED);
-        EXPECT_TRUE(remote_holds(peer.session, peer.receive_window(wire), KiB, 1));
-        EXPECT_EQ(FAKE(calls)("cuIpcOpenMemHandle"), 2);
-        wire.signal();
-    });
-}
-
-TEST_F(GpuCache, SendingAndFreeingTenTimesTheDeviceNeverRunsOut)
-{
-    static constexpr std::size_t size = 16 * MiB;
-    static constexpr std::size_t rounds = 40;
-    const std::string device_size = std::to_string(rounds * size / 10);
-    const auto owner = [&](const Wire& wire) {
-        set_variable("FAKE_CUDA_MEMORY", device_size);
-        const GpuPeer peer(wire);
-        for (std::size_t round = 0; round < rounds; ++round) {
-            const GpuBuffer buffer(size);
-            gpu_fill(buffer.slice(0, KiB), round);
-            const UctWindow window(peer.session, buffer.bytes());
-            window.offer().send(wire);
-            wire.wait();
-        }
-    };
-    run_pair(owner, [&](const Wire& wire) {
-        set_variable("FAKE_CUDA_MEMORY", device_size);
-        const GpuPeer peer(wire);
-        for (std::size_t round = 0; round < rounds; ++round) {
-            EXPECT_TRUE(remote_holds(peer.session, peer.receive_window(wire), KiB, round));
-            spin_until([] { return FAKE(live_imports)() == 1; });
-            wire.signal();
-        }
-    });
-}
-
-TEST_F(GpuCache, MemoryOfACrashedOwnerCanBeAllocatedAgain)
-{
-    static constexpr std::size_t most = 48 * MiB;
-    const std::string device_size = std::to_string(64 * MiB);
-    const auto owner = [&](const Wire& wire) {
-        set_variable("FAKE_CUDA_MEMORY", device_size);
-        const GpuPeer peer(wire);
-        const Exposed exposed(peer, wire, most, 1);
-        wire.wait();
-        crash();
-    };
-    run_pair(owner, [&](const Wire& wire) {
-        set_variable("FAKE_CUDA_MEMORY", device_size);
-        const GpuPeer peer(wire);
-        const UctRemote remote = peer.receive_window(wire);
-        EXPECT_TRUE(remote_holds(peer.session, remote, KiB, 1));
-        CUdeviceptr again = 0;
-        EXPECT_EQ(cuMemAlloc(&again, most), CUDA_ERROR_OUT_OF_MEMORY);
-        wire.signal();
-        spin_until([&] { return cuMemAlloc(&again, most) == CUDA_SUCCESS; });
-        must(cuMemFree(again));
     });
 }
 

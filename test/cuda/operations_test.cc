@@ -149,6 +149,15 @@ TEST_P(Switched, SeveralIovsAndScatteredPuts)
                   UCS_INPROGRESS);
         flush();
         EXPECT_TRUE(remote_holds(peer.session, remote, 64 * KiB, 3));
+        if (abi::uct_ep_get_sgl_zcopy != nullptr) {
+            gpu_fill(local.bytes(), 4);
+            EXPECT_EQ(abi::uct_ep_get_sgl_zcopy(peer.ep, buffers.data(), lengths.data(), nullptr,
+                                                remotes.data(), keys.data(), counts.data(),
+                                                strides.data(), 2, nullptr),
+                      UCS_INPROGRESS);
+            flush();
+            EXPECT_TRUE(gpu_holds(local.bytes(), 3));
+        }
 #endif
         wire.signal();
     });
@@ -209,6 +218,65 @@ TEST_P(FakeSwitched, FlushFenceAndPendingReallyWait)
         }
         wire.signal();
     });
+}
+
+// A put that is queued behind a fence, and a put that comes later, whether queued or not.
+TEST_P(FakeSwitched, FenceAmongQueuedRequestsHoldsBackTheLaterOnesOnly)
+{
+    struct QueuedPut : uct_pending_req_t {
+        std::function<ucs_status_t()> post;
+        bool is_posted = false;
+    };
+    for (const bool whole_iface : {false, true}) {
+        run_pair(exposing(KiB, 1), [&](const Wire& wire) {
+            set_variable("UCX_ZIPC_CUDA_BATCH", GetParam());
+            const GpuPeer peer(wire);
+            const UctRemote remote = peer.receive_window(wire);
+            const GpuBuffer local(KiB);
+            const auto put = [&](std::size_t index) {
+                return remote.start_put(local.slice(0, 8), 100 * index, Layout::zcopy);
+            };
+            const auto fence = [&] {
+                must(whole_iface ? uct_iface_fence(peer.session.iface, 0)
+                                 : uct_ep_fence(peer.ep, 0));
+            };
+            std::array<QueuedPut, 3> puts;
+            const auto queue = [&](std::size_t index) {
+                puts[index].post = [&, index] { return put(index); };
+                puts[index].func = [](uct_pending_req_t* request) {
+                    auto& self = *static_cast<QueuedPut*>(request);
+                    self.is_posted = self.post() == UCS_INPROGRESS;
+                    return self.is_posted ? UCS_OK : UCS_ERR_NO_RESOURCE;
+                };
+                EXPECT_EQ(put(index), UCS_ERR_NO_RESOURCE);
+                EXPECT_EQ(uct_ep_pending_add(peer.ep, &puts[index], 0), UCS_OK);
+            };
+            const auto posted_after_draining = [&] {
+                must(cuCtxSynchronize());
+                for (int poll = 0; poll < 100; ++poll) {
+                    uct_worker_progress(peer.session.worker);
+                }
+                return std::count_if(puts.begin(), puts.end(),
+                                     [](const QueuedPut& each) { return each.is_posted; });
+            };
+            FAKE(hold)(true);
+            EXPECT_EQ(put(9), UCS_INPROGRESS);
+            fence();
+            queue(0);
+            queue(1);
+            fence();
+            queue(2);
+            fence();
+            EXPECT_EQ(posted_after_draining(), 2);
+            EXPECT_EQ(posted_after_draining(), 3);
+            EXPECT_EQ(put(3), UCS_ERR_NO_RESOURCE);
+            EXPECT_EQ(posted_after_draining(), 3);
+            EXPECT_EQ(put(3), UCS_INPROGRESS);
+            FAKE(hold)(false);
+            must(remote.flush());
+            wire.signal();
+        });
+    }
 }
 
 TEST_P(FakeSwitched, DestroyingAnEndpointWaitsForItsCopiesAndCompletesThem)

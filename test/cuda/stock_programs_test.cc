@@ -3,17 +3,13 @@
 #include "cuda/gpu_test.h"
 #include "support/logs.h"
 #include "support/shell.h"
-#include "support/ucp_session.h"
 
 namespace zipc::test {
 namespace {
 
-constexpr const char* transports = "zipc,zipc_cuda,cuda_copy,self";
-
-// Older releases' own cuda_copy does not know virtual memory.
 bool ucp_can_send(GpuMemory kind)
 {
-    return ZIPC_SINCE(18) ||
+    return ucp_knows_virtual_memory ||
            (kind != GpuMemory::virtual_by_file && kind != GpuMemory::virtual_with_no_handle);
 }
 
@@ -29,21 +25,6 @@ protected:
         UcpSession session{UCS_THREAD_MODE_SINGLE, UCP_FEATURE_WAKEUP};
         ucp_ep_h ep;
     };
-
-    GpuUcp() { set_variable("UCX_TLS", transports); }
-
-    // In the processes that have ended since the last call. UCP chooses which side of a rendezvous
-    // copies.
-    [[nodiscard]] std::uint64_t take_bytes_carried() const
-    {
-        std::uint64_t bytes = 0;
-        for (const auto& report : std::filesystem::directory_iterator(scratch())) {
-            const CounterValues values = read_counters(report);
-            bytes += values.at("cuda_put_bytes") + values.at("cuda_get_bytes");
-            std::filesystem::remove(report);
-        }
-        return bytes;
-    }
 
     static constexpr std::size_t size = 3 * MiB + 5;
 };
@@ -93,7 +74,7 @@ TEST_P(GpuUcp, PutGetAndRendezvousGoThroughZipcCuda)
         });
         const bool emulates_gets =
             abi::ucp_cannot_fail_gets && GetParam() == UCP_ERR_HANDLING_MODE_PEER;
-        EXPECT_EQ(take_bytes_carried(), (emulates_gets ? 2 : 3) * size);
+        EXPECT_EQ(take_counters().at("gpu_to_gpu_bytes"), (emulates_gets ? 2 : 3) * size);
     }
 }
 
@@ -118,7 +99,7 @@ TEST_P(GpuUcp, FreedAndReallocatedBuffersSendTheirOwnBytes)
         }
         peer.session.meet(wire);
     });
-    EXPECT_EQ(take_bytes_carried(), rounds * size);
+    EXPECT_EQ(take_counters().at("gpu_to_gpu_bytes"), rounds * size);
 }
 
 TEST_P(GpuUcp, MessagesPassBetweenHostAndGpuMemory)
@@ -186,16 +167,35 @@ INSTANTIATE_TEST_SUITE_P(, GpuPerftest,
                          testing::Values("put_bw", "get", "ucp_put_bw", "ucp_get", "tag_bw"),
                          [](const auto& info) { return info.param; });
 
-TEST_P(GpuPerftest, PassesAndZipcCudaCarriesTheBytes)
+TEST_P(GpuPerftest, PassesAndZipcCudaCarriesTheBytesWithUcxTlsSetAndUnset)
 {
     if (!ucp_has_gpu_rma && GetParam().rfind("ucp_", 0) == 0) {
         GTEST_SKIP() << no_gpu_rma;
     }
     const bool is_uct = GetParam() == "put_bw" || GetParam() == "get";
-    const CounterValues values = run_perftest(scratch(), transports,
-                                              "-m cuda -s 1048576 -n 50 -w 1 -t " + GetParam() +
-                                                  (is_uct ? " -x zipc_cuda -d cuda -D zcopy" : ""));
-    EXPECT_GE(values.at("cuda_put_bytes") + values.at("cuda_get_bytes"), 50 * MiB);
+    for (const char* transports : {without_cuda_ipc, ""}) {
+        const CounterValues values =
+            run_perftest(scratch(), transports,
+                         "-m cuda -s 1048576 -n 50 -w 1 -t " + GetParam() +
+                             (is_uct ? " -x zipc_cuda -d cuda -D zcopy" : ""));
+        EXPECT_GE(values.at("cuda_put_bytes") + values.at("cuda_get_bytes"), 50 * MiB)
+            << transports;
+    }
+}
+
+class HostPerftestBesideGpus : public GpuPerftest {};
+INSTANTIATE_TEST_SUITE_P(, HostPerftestBesideGpus,
+                         testing::Values("ucp_put_bw", "ucp_get", "tag_bw"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(HostPerftestBesideGpus, PassesAndTheHostTransportCarriesTheBytes)
+{
+    for (const char* transports : {without_cuda_ipc, ""}) {
+        const CounterValues values =
+            run_perftest(scratch(), transports, "-s 1048576 -n 50 -w 1 -t " + GetParam());
+        EXPECT_GE(values.at("put_bytes") + values.at("get_bytes"), 50 * MiB) << transports;
+        EXPECT_EQ(values.at("cuda_put_bytes") + values.at("cuda_get_bytes"), 0);
+    }
 }
 
 using GpuDoctor = FakeGpuTest;
@@ -207,6 +207,9 @@ TEST_F(GpuDoctor, ListsHandleKindsAndMovesBytes)
     for (const char* part : {"GPU 1", "shares cudaMalloc, virtual memory by descriptor",
                              ucp_has_gpu_rma ? "ok       gpu-transfer" : "note     gpu-transfer"}) {
         EXPECT_TRUE(output.has(part)) << output.text;
+    }
+    for (const char* advice : {"UCX_TLS=^cuda_ipc", "NVLink between hosts", "primary context"}) {
+        EXPECT_TRUE(output.has(advice) || !ucp_has_gpu_rma) << output.text;
     }
 }
 

@@ -143,6 +143,7 @@ const auto& entries()
         ENTRY(cuCtxGetCurrent, 4000),
         ENTRY(cuCtxGetDevice, 2000),
         ENTRY_AS(cuCtxGetDevice, 13000, cuCtxGetDevice_v2),
+        ENTRY(cuCtxGetFlags, 7000),
         ENTRY(cuCtxGetId, 12000),
         ENTRY(cuCtxPopCurrent, 4000),
         ENTRY(cuCtxPushCurrent, 4000),

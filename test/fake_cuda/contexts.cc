@@ -474,6 +474,14 @@ CUresult cuCtxGetId(CUcontext handle, unsigned long long* id)
     });
 }
 
+CUresult cuCtxGetFlags(unsigned* flags)
+{
+    return on_context("cuCtxGetFlags", nullptr, [&](const Context& context) {
+        *flags = context.synchronous_copies ? unsigned{CU_CTX_SYNC_MEMOPS} : 0U;
+        return CUDA_SUCCESS;
+    });
+}
+
 CUresult cuCtxSetFlags(unsigned flags)
 {
     return on_context("cuCtxSetFlags", nullptr, [&](Context& context) {

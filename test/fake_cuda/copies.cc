@@ -1,9 +1,10 @@
-// Work that moves bytes: copies, the gather kernel and stores of a value.
+// Copies, stores of a value, and kernels.
 
 #include "cuda/gather.h"
 #include "fake_cuda/driver.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace zipc::fake_cuda {
@@ -13,6 +14,13 @@ using Kind = Region::Kind;
 using cuda::GatherList;
 
 enum class Use { read, write };
+
+// The kernels that the fake can run, whatever the module holds. A function's handle is its module's
+// plus its index here.
+constexpr std::array<std::pair<std::string_view, Work::Kind>, 3> kernels{
+    {{cuda::gather_kernel_name, Work::Kind::kernel},
+     {"await", Work::Kind::spin},
+     {"fail", Work::Kind::trap}}};
 
 // A copy goes through whichever GPU can reach the memory. Other work has only its own context.
 bool may_use(const Region& region, Use use, Work::Kind work, const Context& context)
@@ -155,6 +163,16 @@ bool are_valid(const CUmemcpyAttributes* attributes, const std::size_t* starts, 
 
 }  // namespace
 
+bool is_spinning(const Work& work)
+{
+    const Region* region = work.kind == Work::Kind::spin ? region_at(work.word) : nullptr;
+    if (region == nullptr || driver().fault != CUDA_SUCCESS) {
+        return false;
+    }
+    const std::byte* word = region->bytes + (work.word - region->extent.base);
+    return __atomic_load_n(reinterpret_cast<const cuuint32_t*>(word), __ATOMIC_ACQUIRE) == 0;
+}
+
 bool touches(const Work& work, Extent extent)
 {
     return std::any_of(work.copies.begin(), work.copies.end(), [&](const Copy& copy) {
@@ -283,6 +301,7 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* image)
         if (image == nullptr) {
             return CUDA_ERROR_INVALID_VALUE;
         }
+        wait_for_spinning_kernels();
         *handle = driver().modules.add(std::make_shared<Module>(Module{current_context()}));
         return CUDA_SUCCESS;
     });
@@ -291,6 +310,7 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* image)
 CUresult cuModuleUnload(CUmodule handle)
 {
     return give_back("cuModuleUnload", Needs::context, [&] {
+        wait_for_spinning_kernels();
         const Module* module = driver().modules.at(handle).get();
         if (any_queued([&](const Work& work) { return work.module == module; })) {
             breach("a module was unloaded under its queued kernel");
@@ -300,18 +320,19 @@ CUresult cuModuleUnload(CUmodule handle)
     });
 }
 
-// A module has one function, so one handle serves for both.
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name)
 {
     return call("cuModuleGetFunction", Needs::context, [&] {
         if (driver().modules.at(module)->context != current_context()) {
             return CUDA_ERROR_INVALID_HANDLE;
         }
-        if (std::strcmp(name, zipc::cuda::gather_kernel_name) != 0) {
-            return CUDA_ERROR_NOT_FOUND;
+        for (std::size_t index = 0; index < kernels.size(); ++index) {
+            if (kernels[index].first == name) {
+                *function = reinterpret_cast<CUfunction>(to_address(module) + index);
+                return CUDA_SUCCESS;
+            }
         }
-        *function = reinterpret_cast<CUfunction>(module);
-        return CUDA_SUCCESS;
+        return CUDA_ERROR_NOT_FOUND;
     });
 }
 
@@ -321,7 +342,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
 {
     constexpr unsigned max_threads = 1024;
     return call("cuLaunchKernel", Needs::context, [&] {
-        const Module& module = *driver().modules.at(reinterpret_cast<CUmodule>(function));
+        const std::size_t index = to_address(function) % alignof(std::max_align_t);
+        const Module& module =
+            *driver().modules.at(reinterpret_cast<CUmodule>(to_address(function) - index));
         const auto stream = stream_of(handle);
         if (module.context != current_context() || stream->context != current_context()) {
             return CUDA_ERROR_INVALID_HANDLE;
@@ -330,14 +353,19 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
             extra != nullptr) {
             return CUDA_ERROR_INVALID_VALUE;
         }
+        Work work;
+        work.kind = kernels.at(index).second;
+        work.module = &module;
+        if (work.kind != Work::Kind::kernel) {
+            work.word = *static_cast<const CUdeviceptr*>(parameters[0]);
+            submit(stream, std::move(work));
+            return CUDA_SUCCESS;
+        }
         if (blocks > GatherList::capacity || grid_y != 1 || grid_z != 1 || block_y != 1 ||
             block_z != 1) {
             breach("the gather kernel takes one row of at most %u blocks", GatherList::capacity);
         }
         const GatherList list = *static_cast<const GatherList*>(parameters[0]);
-        Work work;
-        work.kind = Work::Kind::kernel;
-        work.module = &module;
         work.threads = threads;
         for (const auto& piece : zipc::Span<const GatherList::Piece>{list.pieces, blocks}) {
             work.copies.push_back({piece.to, piece.from, piece.length});

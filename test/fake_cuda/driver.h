@@ -149,6 +149,7 @@ struct Region {
     bool being_freed = false;
 
     std::map<CUdeviceptr, Opening> openings;  // Opened: one for each allocation of the block.
+    Extent in_owner;                          // Opened: the block's addresses in its owner.
     AllocationHandle allocation = nullptr;    // Mapped.
     Access access;                            // Mapped.
     std::shared_ptr<Pool> pool;               // Pooled.
@@ -170,7 +171,8 @@ struct Module {
 };
 
 struct Work {
-    enum class Kind { copy, kernel, store, action };
+    // The last two are the application's kernels, which the fake knows by name.
+    enum class Kind { copy, kernel, store, action, spin, trap };
 
     Kind kind{};
     Ticket ticket{};
@@ -178,6 +180,7 @@ struct Work {
     std::vector<std::byte> staged;   // The source, where the call has to take it at once.
     const Module* module = nullptr;  // Kernel.
     unsigned threads = 0;            // Kernel.
+    CUdeviceptr word = 0;            // Spin: it ends once these 32 bits are not zero.
     std::function<void()> action;    // A callback or bookkeeping. It runs even after a fault.
 };
 
@@ -341,11 +344,16 @@ void submit(const std::shared_ptr<Stream>& stream, Work work);
 // Waits for all the queued work that is `chosen`. Other calls may run meanwhile.
 CUresult finish_work(const std::function<bool(const Stream&, const Work&)>& chosen);
 CUresult finish_stream(const Stream& stream);
+// What makes a call synchronise with the device: it waits for as long as any kernel of this process
+// spins, even past the start of exit. It waits for no other work, so that closing or unmapping
+// memory under a queued copy still shows.
+void wait_for_spinning_kernels();
 [[nodiscard]] bool any_queued(const std::function<bool(const Work&)>& chosen);
 void shuffle(std::vector<Copy>& copies);
 
 // copies.cc
 
+[[nodiscard]] bool is_spinning(const Work& work);
 [[nodiscard]] bool touches(const Work& work, Extent extent);
 // Moves the bytes of a copy, a kernel or a store, unless some address is illegal.
 [[nodiscard]] bool move_bytes(const Work& work, const Context& context);

@@ -121,8 +121,8 @@ std::byte* bytes_of(const Record& record)
 
 std::size_t charge_for(const Description& description)
 {
-    const bool is_free =
-        description.purpose == Purpose::managed || description.purpose == Purpose::pool;
+    const bool is_free = description.purpose == Purpose::managed ||
+                         description.purpose == Purpose::pool || description.on_host;
     return is_free ? 0 : description.size;
 }
 

@@ -23,6 +23,7 @@ struct Description {
     std::size_t size = 0;
     unsigned handle_types = 0;
     MemoryId pool = MemoryId::none;
+    bool on_host = false;  // Virtual memory in a NUMA node of the host, which every GPU reaches.
 };
 
 struct Record;

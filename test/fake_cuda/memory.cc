@@ -108,7 +108,7 @@ Attributes attributes_of(CUdeviceptr address)
             found.device = region->context->device;
         }
         found.memory_type = CU_MEMORYTYPE_HOST;
-        if (region->memory != nullptr) {
+        if (region->memory != nullptr && !region->memory->description().on_host) {
             found.memory_type = CU_MEMORYTYPE_DEVICE;
             found.device = driver().device_of(region->memory->description().gpu, found.device);
             found.handle_types = region->memory->description().handle_types;
@@ -298,6 +298,7 @@ FAKE_CUDA_HOOKABLE(cuMemFree_v2)(CUdeviceptr address)
         const Region* region = freeable_at(address);
         if (region != nullptr && region->kind != Kind::pooled) {
             const Extent extent = region->extent;
+            wait_for_spinning_kernels();
             if (finish_work([&](const Stream&, const Work& work) {
                     return touches(work, extent);
                 }) == CUDA_ERROR_DEINITIALIZED) {
@@ -447,6 +448,7 @@ CUresult cuMemHostRegister(void* start, std::size_t size, unsigned flags)
 CUresult cuMemHostUnregister(void* start)
 {
     return give_back("cuMemHostUnregister", Needs::context, [&] {
+        wait_for_spinning_kernels();
         const Region* region = region_at(to_address(start));
         if (region == nullptr || region->kind != Kind::registered || region->bytes != start) {
             return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;

@@ -1,11 +1,25 @@
-// UCX's CUDA module cannot load without NVML. This one starts, and then knows nothing.
+// UCX's CUDA module cannot load without NVML. This one knows only how its GPUs are linked: each has
+// FAKE_CUDA_NVLINKS live NVLinks, and 16 lanes of PCIe 4.
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdlib>
 
 namespace {
 
-enum class Status { success = 0, not_supported = 3 };
+enum class Status { success = 0, invalid_argument = 2, not_supported = 3 };
+
+unsigned setting(const char* name, unsigned otherwise)
+{
+    const char* text = std::getenv(name);
+    return text == nullptr ? otherwise : std::strtoul(text, nullptr, 10);
+}
+
+Status answer(unsigned* slot, unsigned value)
+{
+    *slot = value;
+    return Status::success;
+}
 
 }  // namespace
 
@@ -22,9 +36,36 @@ ANSWERS(nvmlDeviceGetFieldValues, not_supported)
 ANSWERS(nvmlDeviceGetGpuFabricInfoV, not_supported)
 ANSWERS(nvmlDeviceGetHandleByIndex, not_supported)
 ANSWERS(nvmlDeviceGetNvLinkRemotePciInfo, not_supported)
-ANSWERS(nvmlDeviceGetHandleByIndex_v2, success)
 ANSWERS(nvmlDeviceGetNvLinkRemotePciInfo_v2, not_supported)
 ANSWERS(nvmlDeviceGetPciInfo_v3, not_supported)
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void** device)
+{
+    *device = nullptr;
+    const bool exists = index < setting("FAKE_CUDA_DEVICES", 2);
+    return static_cast<int>(exists ? Status::success : Status::invalid_argument);
+}
+
+int nvmlDeviceGetNvLinkState(void* /*device*/, unsigned link, unsigned* is_active)
+{
+    const bool exists = link < setting("FAKE_CUDA_NVLINKS", 18);
+    return static_cast<int>(exists ? answer(is_active, 1) : Status::not_supported);
+}
+
+int nvmlDeviceGetMaxPcieLinkGeneration(void* /*device*/, unsigned* generation)
+{
+    return static_cast<int>(answer(generation, 4));
+}
+
+int nvmlDeviceGetMaxPcieLinkWidth(void* /*device*/, unsigned* lanes)
+{
+    return static_cast<int>(answer(lanes, 16));
+}
+}
+#pragma GCC visibility pop
 
 // Older releases of UCX log an error if this fails. Zeros say that there is no fabric.
 extern "C" [[gnu::visibility("default")]] int nvmlDeviceGetGpuFabricInfo(void* /*device*/,

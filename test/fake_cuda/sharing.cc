@@ -16,6 +16,7 @@ struct Token {
     std::size_t offset = 0;
     std::size_t size = 0;
     unsigned long long buffer_id = 0;
+    Extent block{};  // In the owner.
 };
 
 template <typename Opaque>
@@ -35,7 +36,8 @@ Token read_token(const void* opaque)
 
 bool can_reach(CUdevice device, const Memory& memory)
 {
-    return driver().settings.peer_access || driver().gpu_of(device) == memory.description().gpu;
+    return driver().settings.peer_access || memory.description().on_host ||
+           driver().gpu_of(device) == memory.description().gpu;
 }
 
 // The owner may have freed an allocation and put another over it, whose handle is open too.
@@ -57,6 +59,13 @@ CUresult check_location(CUmemLocation location)
         return CUDA_ERROR_NOT_SUPPORTED;
     }
     return driver().has_device(location.id) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+// Only virtual memory may lie on the host.
+CUmemLocation gpu_for(CUmemLocation location)
+{
+    const bool on_host = location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location.id == 0;
+    return on_host ? CUmemLocation{CU_MEM_LOCATION_TYPE_DEVICE, 0} : location;
 }
 
 CUresult check_properties(CUmemAllocationType type, CUmemLocation location, unsigned handle_types)
@@ -241,7 +250,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address)
             return CUDA_ERROR_INVALID_VALUE;
         }
         write_token(handle, {region->memory->id(), region->extent.base - region->addresses->base,
-                             region->extent.size, region->buffer_id});
+                             region->extent.size, region->buffer_id, *region->addresses});
         return CUDA_SUCCESS;
     });
 }
@@ -267,16 +276,20 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigne
         for (auto& [base, other] : driver().regions) {
             if (other.kind == Kind::opened && other.memory->creator() == memory->creator() &&
                 other.context->device == context->device) {
-                if (other.context != context) {
+                // The owner has freed that block, and has put this one at its addresses.
+                const bool is_same = other.memory->id() == memory->id();
+                if (other.context != context ||
+                    (!is_same && other.in_owner.overlaps(token.block))) {
                     return CUDA_ERROR_ALREADY_MAPPED;
                 }
-                block = other.memory->id() == memory->id() ? &other : block;
+                block = is_same ? &other : block;
             }
         }
         block = block != nullptr ? block : add_region(Kind::opened, memory, context);
         if (block == nullptr) {
             return CUDA_ERROR_OUT_OF_MEMORY;
         }
+        block->in_owner = token.block;
         *address = block->extent.base + token.offset;
         Region::Opening& opening = block->openings[*address];
         opening = {token.size, opening.count + 1};
@@ -287,6 +300,10 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigne
 CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 {
     return give_back("cuIpcCloseMemHandle", Needs::context, [&] {
+        wait_for_spinning_kernels();
+        if (!current_context()->alive) {
+            return CUDA_ERROR_CONTEXT_IS_DESTROYED;  // Meanwhile, and its mappings with it.
+        }
         Region* block = region_at(address);
         if (block == nullptr || block->openings.count(address) == 0) {
             breach("%#llx was closed, but no IPC handle is open there", address);
@@ -314,7 +331,7 @@ CUresult cuMemGetAllocationGranularity(std::size_t* size, const CUmemAllocationP
 {
     return call("cuMemGetAllocationGranularity", Needs::initialisation, [&] {
         *size = granule;
-        return check_location(properties->location);
+        return check_location(gpu_for(properties->location));
     });
 }
 
@@ -323,15 +340,16 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t size,
 {
     return call("cuMemCreate", Needs::initialisation, [&] {
         const unsigned types = properties->requestedHandleTypes;
-        if (const CUresult bad = check_properties(properties->type, properties->location, types)) {
+        const CUmemLocation location = gpu_for(properties->location);
+        if (const CUresult bad = check_properties(properties->type, location, types)) {
             return bad;
         }
         if (!is_whole_granules(size) || flags != 0) {
             return CUDA_ERROR_INVALID_VALUE;
         }
-        const Gpu gpu = driver().gpu_of(properties->location.id);
-        auto memory =
-            Memory::create({Purpose::virtual_memory, gpu, size, types}, driver().settings.memory);
+        Description description{Purpose::virtual_memory, driver().gpu_of(location.id), size, types};
+        description.on_host = location.type != properties->location.type;
+        auto memory = Memory::create(description, driver().settings.memory);
         if (memory == nullptr) {
             return CUDA_ERROR_OUT_OF_MEMORY;
         }
@@ -371,8 +389,10 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
         properties->type = CU_MEM_ALLOCATION_TYPE_PINNED;
         properties->requestedHandleTypes =
             static_cast<CUmemAllocationHandleType>(description.handle_types);
-        properties->location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-        properties->location.id = driver().device_of(description.gpu, 0);
+        properties->location = description.on_host
+                                   ? CUmemLocation{CU_MEM_LOCATION_TYPE_HOST_NUMA, 0}
+                                   : CUmemLocation{CU_MEM_LOCATION_TYPE_DEVICE,
+                                                   driver().device_of(description.gpu, 0)};
         return CUDA_SUCCESS;
     });
 }
@@ -451,6 +471,9 @@ FAKE_CUDA_HOOKABLE(cuMemMap)
 FAKE_CUDA_HOOKABLE(cuMemUnmap)(CUdeviceptr address, std::size_t size)
 {
     return give_back("cuMemUnmap", Needs::initialisation, [&] {
+        if (!mappings_over({address, size}).empty()) {
+            wait_for_spinning_kernels();
+        }
         const auto mappings = mappings_over({address, size});
         for (const Region* mapping : mappings) {
             AllocationHandle handle = mapping->allocation;

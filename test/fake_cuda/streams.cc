@@ -21,6 +21,11 @@ std::size_t random_below(std::size_t limit)
     return mix(mix(1, driver().settings.seed), ++draws) % limit;
 }
 
+bool is_spin_kernel(const Work& work)
+{
+    return work.kind == Work::Kind::spin;
+}
+
 // The default stream takes turns with the blocking streams of its context.
 bool must_wait(const Stream& stream, Ticket ticket, const Stream& other)
 {
@@ -32,6 +37,9 @@ bool must_wait(const Stream& stream, Ticket ticket, const Stream& other)
 bool may_run(const Stream& stream)
 {
     const Driver& state = driver();
+    if (is_spinning(stream.queue.front())) {
+        return false;
+    }
     if (state.held && state.fault == CUDA_SUCCESS && stream.has_passed(stream.awaited)) {
         return false;
     }
@@ -60,6 +68,8 @@ void run_next(const std::shared_ptr<Stream>& stream)
     const Work& work = stream->queue.front();
     if (work.kind == Work::Kind::action) {
         work.action();
+    } else if (work.kind == Work::Kind::trap) {
+        raise_fault(CUDA_ERROR_LAUNCH_FAILED);
     } else if (driver().fault == CUDA_SUCCESS && !move_bytes(work, *stream->context)) {
         raise_fault(CUDA_ERROR_ILLEGAL_ADDRESS);
     }
@@ -85,6 +95,9 @@ void* work_forever(void* /*argument*/)
         const auto stream = choose_stream();
         if (stream != nullptr) {
             run_next(stream);
+        } else if (any_queued(is_spin_kernel)) {
+            // Nothing announces a store to the word that a kernel waits for.
+            driver().work_arrived.wait_for(lock, std::chrono::milliseconds(1));
         } else {
             driver().work_arrived.wait(lock);
         }
@@ -152,6 +165,7 @@ void raise_fault(CUresult error)
     if (driver().fault == CUDA_SUCCESS) {
         driver().fault = error;
         driver().work_arrived.notify_one();
+        driver().work_finished.notify_all();
     }
 }
 
@@ -197,6 +211,13 @@ CUresult finish_work(const std::function<bool(const Stream&, const Work&)>& chos
 CUresult finish_stream(const Stream& stream)
 {
     return finish_work([&](const Stream& on, const Work&) { return &on == &stream; });
+}
+
+void wait_for_spinning_kernels()
+{
+    std::unique_lock lock(driver().mutex, std::adopt_lock);
+    driver().work_finished.wait(lock, [] { return !any_queued(is_spin_kernel); });
+    lock.release();
 }
 
 bool any_queued(const std::function<bool(const Work&)>& chosen)

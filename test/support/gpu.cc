@@ -1,31 +1,29 @@
 #include "support/gpu.h"
 
-#include "uct/abi.h"
-
-#include "support/observe.h"
 #include "support/pattern.h"
 
 #include <dlfcn.h>
 
-#include <utility>
+#include <stdexcept>
 
 namespace zipc::test {
 namespace {
 
 CUmemAllocationHandleType handle_type_of(GpuMemory kind)
 {
-    if (kind == GpuMemory::virtual_by_file || kind == GpuMemory::pool_by_file) {
+    if (kind == GpuMemory::virtual_by_file || kind == GpuMemory::pool_by_file ||
+        kind == GpuMemory::virtual_on_host) {
         return CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     }
     return kind == GpuMemory::virtual_with_no_handle ? CU_MEM_HANDLE_TYPE_NONE
                                                      : CU_MEM_HANDLE_TYPE_FABRIC;
 }
 
-CUmemLocation location_of(CUdevice device)
+CUmemLocation current_device()
 {
     CUmemLocation location{};
     location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    location.id = device;
+    must(cuCtxGetDevice(&location.id));
     return location;
 }
 
@@ -67,11 +65,10 @@ void Gpu::reset()
 
 GpuBuffer::GpuBuffer(std::size_t size, GpuMemory kind) : kind_(kind), size_(size)
 {
-    must(cuCtxGetDevice(&device_));
     if (is_virtual()) {
         must(cuMemAddressReserve(&base_, round_up(size, piece_size), 0, 0, 0));
         for (std::size_t index = 0; index < divide_up(size, piece_size); ++index) {
-            map_piece(index);
+            map_new_piece(base_ + index * piece_size, piece_size, kind);
         }
     } else if (kind == GpuMemory::legacy) {
         must(cuMemAlloc(&base_, size));
@@ -83,7 +80,7 @@ GpuBuffer::GpuBuffer(std::size_t size, GpuMemory kind) : kind_(kind), size_(size
         CUmemPoolProps properties{};
         properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
         properties.handleTypes = handle_type_of(kind);
-        properties.location = location_of(device_);
+        properties.location = current_device();
         must(cuMemPoolCreate(&pool_, &properties));
         must(cuMemAllocFromPoolAsync(&base_, size, pool_, nullptr));
     }
@@ -108,27 +105,80 @@ GpuBuffer::~GpuBuffer()
 bool GpuBuffer::is_virtual() const
 {
     return kind_ == GpuMemory::virtual_by_file || kind_ == GpuMemory::virtual_by_fabric ||
-           kind_ == GpuMemory::virtual_with_no_handle;
+           kind_ == GpuMemory::virtual_with_no_handle || kind_ == GpuMemory::virtual_on_host;
 }
 
-void GpuBuffer::map_piece(std::size_t index) const
+void GpuBuffer::unmap_piece(std::size_t index) const
 {
-    CUmemAllocationProp properties{};
-    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.requestedHandleTypes = handle_type_of(kind_);
-    properties.location = location_of(device_);
-    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUmemGenericAllocationHandle handle{};
-    must(cuMemCreate(&handle, piece_size, &properties, 0));
-    must(cuMemMap(base_ + index * piece_size, piece_size, 0, handle, 0));
-    must(cuMemRelease(handle));
-    must(cuMemSetAccess(base_ + index * piece_size, piece_size, &access, 1));
+    must(cuMemUnmap(base_ + index * piece_size, piece_size));
 }
 
 void GpuBuffer::replace_piece(std::size_t index) const
 {
-    must(cuMemUnmap(base_ + index * piece_size, piece_size));
-    map_piece(index);
+    unmap_piece(index);
+    map_new_piece(base_ + index * piece_size, piece_size, kind_);
+}
+
+std::string name_of(GpuMemory kind)
+{
+    constexpr std::array names{"legacy",       "virtual_by_file",        "virtual_by_fabric",
+                               "pool_by_file", "pool_by_fabric",         "managed",
+                               "default_pool", "virtual_with_no_handle", "virtual_on_host"};
+    return names.at(raw(kind));
+}
+
+void map_new_piece(CUdeviceptr address, std::size_t size, GpuMemory kind)
+{
+    const CUmemAccessDesc access{current_device(), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = handle_type_of(kind);
+    properties.location = kind == GpuMemory::virtual_on_host
+                              ? CUmemLocation{CU_MEM_LOCATION_TYPE_HOST_NUMA, 0}
+                              : access.location;
+    CUmemGenericAllocationHandle handle{};
+    must(cuMemCreate(&handle, size, &properties, 0));
+    must(cuMemMap(address, size, 0, handle, 0));
+    must(cuMemRelease(handle));
+    must(cuMemSetAccess(address, size, &access, 1));
+}
+
+std::size_t free_gpu_memory()
+{
+    std::size_t available = 0;
+    std::size_t total = 0;
+    must(cuMemGetInfo(&available, &total));
+    return available;
+}
+
+CUcontext create_context(CUdevice device)
+{
+    CUcontext context = nullptr;
+#if CUDA_VERSION >= 13000
+    must(cuCtxCreate(&context, nullptr, 0, device));
+#else
+    must(cuCtxCreate(&context, 0, device));
+#endif
+    return context;
+}
+
+CUipcMemHandle ipc_handle_of(CUdeviceptr address)
+{
+    CUipcMemHandle handle{};
+    must(cuIpcGetMemHandle(&handle, address));
+    return handle;
+}
+
+CUresult open_ipc_handle(const CUipcMemHandle& handle, CUdeviceptr* address)
+{
+    return cuIpcOpenMemHandle(address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+}
+
+CUdeviceptr open_ipc_handle(const CUipcMemHandle& handle)
+{
+    CUdeviceptr address = 0;
+    must(open_ipc_handle(handle, &address));
+    return address;
 }
 
 CUdeviceptr on_device(Bytes bytes)
@@ -159,50 +209,6 @@ bool gpu_holds(Bytes bytes, std::uint64_t seed)
 {
     Blob copy = download(bytes);
     return holds(all_of(copy), seed);
-}
-
-// The count starts at one, so the callback would run only if something completed twice.
-Completions::Completions() : uct_completion_t{[](uct_completion_t*) { std::abort(); }, 1, UCS_OK} {}
-
-ucs_status_t Completions::track(ucs_status_t posted)
-{
-    count += posted == UCS_INPROGRESS ? 1 : 0;
-    return posted;
-}
-
-ucs_status_t GpuTransfers::put(const UctRemote& remote, Bytes local, std::size_t offset)
-{
-    return post(remote.ep->iface->ops.ep_put_zcopy, remote, local, offset);
-}
-
-ucs_status_t GpuTransfers::get(const UctRemote& remote, Bytes local, std::size_t offset)
-{
-    const bool was_well = completions.status == UCS_OK;
-    const ucs_status_t status = post(remote.ep->iface->ops.ep_get_zcopy, remote, local, offset);
-    // There, a refusal comes by way of the completion.
-    return abi::ucp_cannot_fail_gets && was_well && completions.status != UCS_OK ? finish()
-                                                                                 : status;
-}
-
-ucs_status_t GpuTransfers::post(uct_ep_put_zcopy_func_t operation, const UctRemote& remote,
-                                Bytes local, std::size_t offset)
-{
-    const uct_iov_t iov{local.data, local.size, handle(), 0, 1};
-    const auto attempt = [&] {
-        return operation(remote.ep, &iov, 1, remote.address + offset, remote.key.rkey,
-                         &completions);
-    };
-    ucs_status_t status = attempt();
-    if (status == UCS_ERR_NO_RESOURCE) {
-        session_.progress_until([&] { return (status = attempt()) != UCS_ERR_NO_RESOURCE; });
-    }
-    return completions.track(status);
-}
-
-ucs_status_t GpuTransfers::finish()
-{
-    session_.progress_until([this] { return completions.are_all_in(); });
-    return std::exchange(completions.status, UCS_OK);
 }
 
 }  // namespace zipc::test

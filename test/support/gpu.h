@@ -1,8 +1,12 @@
 #pragma once
 
-#include "support/uct_session.h"
+#include "base/bytes.h"
+#include "cuda/toolkit.h"
+#include "support/ranks.h"
 
-#include <cuda.h>
+#include <cstdint>
+
+// GPUs and their memory, through the driver alone.
 
 namespace zipc::test {
 
@@ -35,8 +39,15 @@ enum class GpuMemory {
     pool_by_fabric,
     managed,
     default_pool,
-    virtual_with_no_handle
+    virtual_with_no_handle,
+    virtual_on_host
 };
+
+std::string name_of(GpuMemory kind);
+
+// Maps one new piece of virtual memory of that kind, for the current device.
+void map_new_piece(CUdeviceptr address, std::size_t size,
+                   GpuMemory kind = GpuMemory::virtual_by_file);
 
 // Memory on the current device. Virtual memory is made of 2 MiB pieces.
 class GpuBuffer {
@@ -55,7 +66,8 @@ public:
         return bytes().slice(offset, size);
     }
 
-    // Puts new physical memory under one piece, as an expandable segment may.
+    // As an expandable segment may: takes a piece away, or puts new physical memory under it.
+    void unmap_piece(std::size_t index) const;
     void replace_piece(std::size_t index) const;
 
     // For memory that has gone with its context.
@@ -63,55 +75,24 @@ public:
 
 private:
     [[nodiscard]] bool is_virtual() const;
-    void map_piece(std::size_t index) const;
 
     const GpuMemory kind_;
     const std::size_t size_;
-    CUdevice device_ = 0;
     CUdeviceptr base_ = 0;
     CUmemoryPool pool_ = nullptr;
 };
+
+std::size_t free_gpu_memory();
+
+CUcontext create_context(CUdevice device = 0);
+CUipcMemHandle ipc_handle_of(CUdeviceptr address);
+CUresult open_ipc_handle(const CUipcMemHandle& handle, CUdeviceptr* address);
+CUdeviceptr open_ipc_handle(const CUipcMemHandle& handle);
 
 CUdeviceptr on_device(Bytes bytes);
 void upload(Bytes to, const Blob& from);
 Blob download(Bytes from);
 void gpu_fill(Bytes bytes, std::uint64_t seed);
 bool gpu_holds(Bytes bytes, std::uint64_t seed);
-
-// Counts the completions of the operations that it is given to.
-struct Completions : uct_completion_t {
-    Completions();
-
-    // Expects one more completion if the status says that the operation is under way.
-    ucs_status_t track(ucs_status_t posted);
-    [[nodiscard]] bool are_all_in() const { return count == 1; }
-};
-
-// Posts zero-copy operations between a registered local buffer and a peer's window.
-class GpuTransfers {
-public:
-    GpuTransfers(const UctSession& session, Bytes local)
-        : session_(session), window_(session, local)
-    {
-    }
-
-    // Each waits while there are no resources, and gives UCS_INPROGRESS once it is posted.
-    ucs_status_t put(const UctRemote& remote, Bytes local, std::size_t offset = 0);
-    ucs_status_t get(const UctRemote& remote, Bytes local, std::size_t offset = 0);
-
-    // Waits for all completions, and gives the first error among them.
-    ucs_status_t finish();
-
-    [[nodiscard]] uct_mem_h handle() const { return window_.handle(); }
-
-    Completions completions;
-
-private:
-    ucs_status_t post(uct_ep_put_zcopy_func_t operation, const UctRemote& remote, Bytes local,
-                      std::size_t offset);
-
-    const UctSession& session_;
-    UctWindow window_;
-};
 
 }  // namespace zipc::test

@@ -31,14 +31,6 @@ std::size_t number_after(const std::string& label, const fs::path& file)
 
 }  // namespace
 
-void must(ucs_status_t status, const char* file, int line)
-{
-    if (status != UCS_OK) {
-        throw std::runtime_error(std::string(file) + ':' + std::to_string(line) + ": " +
-                                 ucs_status_string(status));
-    }
-}
-
 void set_variable(const std::string& name, const std::string& value)
 {
     ::setenv(name.c_str(), value.c_str(), 1);

@@ -13,6 +13,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <stdexcept>
 #include <thread>
 
@@ -20,6 +21,27 @@ namespace zipc::test {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+// One byte and one descriptor.
+struct FilePacket {
+    FilePacket()
+    {
+        header.msg_iov = &payload;
+        header.msg_iovlen = 1;
+        header.msg_control = space.data();
+        header.msg_controllen = space.size();
+        control().cmsg_len = CMSG_LEN(sizeof(int));
+        control().cmsg_level = SOL_SOCKET;
+        control().cmsg_type = SCM_RIGHTS;
+    }
+
+    cmsghdr& control() { return *reinterpret_cast<cmsghdr*>(space.data()); }
+
+    char byte = 0;
+    iovec payload{&byte, 1};
+    alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> space{};
+    msghdr header{};
+};
 
 pid_t start_process(const Job& job, const std::vector<int>& not_its_sockets,
                     const std::function<void()>& body)
@@ -87,6 +109,26 @@ Blob Wire::receive() const
         throw std::runtime_error("the other process has ended early");
     }
     return {packet.begin(), packet.begin() + size - 1};
+}
+
+void Wire::send_file(int file) const
+{
+    FilePacket packet;
+    std::memcpy(CMSG_DATA(&packet.control()), &file, sizeof(file));
+    if (::sendmsg(socket_, &packet.header, MSG_NOSIGNAL) < 0) {
+        throw std::runtime_error("the other process has ended early");
+    }
+}
+
+int Wire::receive_file() const
+{
+    FilePacket packet;
+    if (::recvmsg(socket_, &packet.header, 0) <= 0 || packet.header.msg_controllen == 0) {
+        throw std::runtime_error("the other process has sent no file");
+    }
+    int file = -1;
+    std::memcpy(&file, CMSG_DATA(&packet.control()), sizeof(file));
+    return file;
 }
 
 bool Wire::has_input() const

@@ -22,6 +22,10 @@ public:
     [[nodiscard]] Blob receive() const;
     [[nodiscard]] bool has_input() const;
 
+    // The receiver closes its copy.
+    void send_file(int file) const;
+    [[nodiscard]] int receive_file() const;
+
     template <typename T>
     void send_value(const T& value) const
     {

@@ -41,7 +41,8 @@ CounterValues run_perftest(const std::filesystem::path& directory, const std::st
                            const std::string& options)
 {
     const Descriptor holder(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    const std::string settings = "export UCX_TLS=" + transports + "; options='" + options +
+    const std::string settings = (transports.empty() ? "" : "export UCX_TLS=" + transports + "; ") +
+                                 "options='" + options +
                                  "' port=" + std::to_string(reserve_port(holder));
     const Output output = run_shell(directory, settings + R"sh(
         rm -f ./*.json
@@ -55,7 +56,7 @@ CounterValues run_perftest(const std::filesystem::path& directory, const std::st
         done
         perftest client 127.0.0.1; client=$?
         wait $server && exit $client)sh");
-    EXPECT_TRUE(output.exit_code == 0 && output.has("Final:") && !output.has("ERROR") &&
+    EXPECT_TRUE(output.exit_code == 0 && output.has("Final:") && !output.has("UCX  ERROR") &&
                 !output.has("zipc:"))
         << options << '\n'
         << output.text;

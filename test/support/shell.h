@@ -19,7 +19,8 @@ struct Output {
 // Runs a script in the directory, in an environment that zipc has not prepared.
 Output run_shell(const std::filesystem::path& directory, const std::string& script);
 
-// Runs ucx_perftest's server and client, which must both pass, and sums their counters.
+// Runs ucx_perftest's server and client, which must both pass, and sums their counters. With no
+// transports, UCX_TLS is unset.
 CounterValues run_perftest(const std::filesystem::path& directory, const std::string& transports,
                            const std::string& options);
 

@@ -10,6 +10,15 @@ const ucp_request_param_t plain{};
 
 }  // namespace
 
+unsigned ucx_minor()
+{
+    unsigned major = 0;
+    unsigned minor = 0;
+    unsigned patch = 0;
+    ucp_get_version(&major, &minor, &patch);
+    return minor;
+}
+
 UcpSession::UcpSession(ucs_thread_mode_t threads, std::uint64_t more_features,
                        std::uint64_t features)
 {

@@ -6,6 +6,9 @@
 
 namespace zipc::test {
 
+// That of the UCX that is loaded, which may be newer than the headers.
+unsigned ucx_minor();
+
 // A UCP context and worker, through the public API. UCX_TLS decides what carries the traffic.
 class UcpSession {
 public:

@@ -109,7 +109,7 @@ TEST_F(Adopt, EachFailureNamesItsCauseAndWritesNothing)
         refused env PATH=/nowhere "$zipc" adopt "$wheel"
         mkdir bin; ln -s /bin/false bin/patchelf
         refused env PATH="$PWD/bin" "$zipc" adopt "$wheel"
-        echo 'void ucp_get_version(int* a, int* b, int* c) { *a = 1; *b = 23; *c = 0; }' |
+        echo 'void ucp_get_version(int* a, int* b, int* c) { *a = 1; *b = 24; *c = 0; }' |
             cc -shared -fPIC -xc -o "$wheel/libucp-0a1b.so.0.0.0" -
         refused "$zipc" adopt "$wheel"
         touch "$wheel/libuct-2c3d.so.0.0.0"
@@ -118,25 +118,28 @@ TEST_F(Adopt, EachFailureNamesItsCauseAndWritesNothing)
     for (const char* cause :
          {"nowhere: No such file", "holds no libuct-*.so*", "cannot hold the path",
           "cannot write to", "\nunmounted\n", "holds the module itself", "apt install patchelf",
-          "patchelf failed", "carries UCX 1.23, but this zipc is built for UCX 1.22",
+          "patchelf failed", "carries UCX 1.24, but this zipc is built for UCX 1.22",
           "more than one libuct-*.so*", "status 1\nunchanged\n"}) {
         EXPECT_TRUE(output.has(cause)) << cause << " is not in:\n" << output.text;
     }
     EXPECT_FALSE(output.has("status 0"));
 }
 
-// As when a wheel is upgraded in place, to a release that has no new symbol for the module to see.
-TEST_F(Adopt, ModuleStaysOutOfARenamedUcxOfAnotherRelease)
+// As when a wheel is upgraded in place. Neither of these has a new symbol for the module to see.
+TEST_F(Adopt, ModuleStaysOutOfARenamedUcxOfAnotherReleaseOrOfNone)
 {
     const Output output = with_wheel(R"sh(
         "$zipc" adopt "$wheel" >log
-        echo 'void ucp_get_version(int* a, int* b, int* c) { *a = 1; *b = 23; *c = 0; }' |
-            cc -shared -fPIC -xc -o "$wheel/libucp-0a1b.so.0.0.0" - -xnone \
-                -Wl,--no-as-needed,-rpath,'$ORIGIN' "$wheel/libuct-0a1b.so.0.0.0"
-        UCX_HANDLE_ERRORS=none "$zipc" run python3 -c 'import ctypes as c, sys
+        for minor in 23 24; do
+            echo "void ucp_get_version(int* a, int* b, int* c) { *a = 1; *b = $minor; *c = 0; }" |
+                cc -shared -fPIC -xc -o "$wheel/libucp-0a1b.so.0.0.0" - -xnone \
+                    -Wl,--no-as-needed,-rpath,'$ORIGIN' "$wheel/libuct-0a1b.so.0.0.0"
+            UCX_HANDLE_ERRORS=none "$zipc" run python3 -c 'import ctypes as c, sys
 c.CDLL(sys.argv[1]).uct_query_components(c.byref(c.c_void_p()), c.byref(c.c_uint()))' \
-            "$wheel/libucp-0a1b.so.0.0.0")sh");
-    EXPECT_TRUE(output.has("built for UCX 1.22 and stays out of UCX 1.23")) << output.text;
+                "$wheel/libucp-0a1b.so.0.0.0"
+        done)sh");
+    EXPECT_TRUE(output.has("a development snapshot")) << output.text;
+    EXPECT_TRUE(output.has("built for UCX 1.22 and stays out of UCX 1.24")) << output.text;
 }
 
 #endif

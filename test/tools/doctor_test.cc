@@ -86,10 +86,10 @@ TEST_F(Doctor, NamesAUcxThatIsMissingOrHasNoModule)
 {
     expect(diagnosis("", "--ucx '/no; where'"), 1, {"ucx failure: there is no '/no; where' =>"});
     expect(diagnosis("", "--ucx sh"), 1, {"neither holds UCX nor links with it"});
-    expect(diagnosis("echo 'void ucp_get_version(int* a, int* b, int* c) { *a = 1; *b = 23; }' |"
+    expect(diagnosis("echo 'void ucp_get_version(int* a, int* b, int* c) { *a = 1; *b = 24; }' |"
                      "cc -shared -fPIC -xc -o libucp.so.0 - &&",
                      "--ucx ."),
-           1, {"module failure: there is no module for UCX 1.23", "--with-ucx"});
+           1, {"module failure: there is no module for UCX 1.24", "--with-ucx"});
 }
 
 }  // namespace

@@ -19,18 +19,18 @@ TEST_F(Installed, SettingsPageListsWhatUcxInfoDoes)
     EXPECT_EQ(output.text, "1\n");
 }
 
-TEST_F(Installed, ModuleExportsNothingAndUninstallRemovesEveryFile)
+TEST_F(Installed, ModuleExportsOneFunctionAndUninstallRemovesEveryFile)
 {
     const Output output = shell(R"sh(
         unset LD_PRELOAD MAKEFLAGS
         make -s -C "$BUILD" install DESTDIR="$PWD/root" >log 2>&1 &&
-        nm -D --defined-only "$(find root -type f -name libuct_zipc.so.0.0.0)" &&
+        nm -D --defined-only "$(find root -type f -name libuct_zipc.so.0.0.0)" | cut -d" " -f2- &&
         adopted=$(dirname "$(find root -type f -name libuct_zipc.so.0.0.0)")/../adopted/libuct-0a1b &&
         mkdir -p "$adopted" && touch "$adopted/libuct_zipc.so.0.0.0" &&
         make -s -C "$BUILD" uninstall DESTDIR="$PWD/root" >log 2>&1 &&
         find root ! -type d)sh");
     EXPECT_EQ(output.exit_code, 0);
-    EXPECT_EQ(output.text, "");
+    EXPECT_EQ(output.text, "T zipc_cuda_close_deferred\n");
 }
 
 TEST_F(Installed, ModuleInAnotherReleaseSaysSoInOneLineAndStaysOut)

@@ -2,6 +2,7 @@
 // slot that is meant, and read or write the fields that are meant.
 
 #include "support/fixture.h"
+#include "support/ucp_session.h"
 #include "support/uct_session.h"
 #include "support/uct_v2.h"
 
@@ -55,7 +56,7 @@ TEST_F(Abi, DomainAndDeviceDescribeThemselves)
         EXPECT_EQ((std::array{domain.cap.reg_mem_types, domain.cap.alloc_mem_types,
                               domain.cap.access_mem_types, domain.cap.detect_mem_types}),
                   (std::array<std::uint64_t, 4>{host, host, host, 0}));
-        EXPECT_EQ(domain.rkey_packed_size, 46);
+        EXPECT_EQ(domain.rkey_packed_size, 48);
         EXPECT_EQ(domain.reg_cost.c, 60e-9);
 
         uct_tl_resource_desc_t* resources = nullptr;
@@ -171,13 +172,45 @@ TEST_F(Abi, NewerQueriesAreAnswered)
         EXPECT_EQ(domain.reg_alignment, 1);
         EXPECT_STREQ(domain.component_name.data(), "zipc");
 #if ZIPC_SINCE(22)
-        std::array<std::uint64_t, 7> iface{3, 99, 99};  // The mask, a count and the flags.
+        // The mask, then the counts for puts and, from 1.23, for gets, then the flags.
+        using Words = std::array<std::uint64_t, 8>;
+        const bool has_gets = ucx_minor() >= 23;
+        Words iface{has_gets ? 7U : 3U, 99, 99, 99, 99};
         must(abi::uct_iface_query_v2(session.iface, iface.data()));
-        EXPECT_EQ(iface[1], 1024);
-        EXPECT_EQ(iface[2], abi::IfaceAttrV2::put_sgl_zcopy);
+        EXPECT_EQ(iface, (has_gets ? Words{7, 1024, 1024, 3, 99} : Words{3, 1024, 1, 99, 99}));
 #endif
     });
 }
+
+#if ZIPC_SINCE(22)
+TEST_F(Abi, SlotsThatCameWith1_23AreFilled)
+{
+    if (abi::uct_ep_get_sgl_zcopy == nullptr) {
+        GTEST_SKIP() << "needs UCX 1.23";
+    }
+    for (const Backing backing : {Backing::allocated, Backing::registered}) {
+        run_alone([backing] {
+            UctSession session;
+            uct_ep_h ep = session.connect(session.address());
+            EXPECT_EQ(abi::uct_ep_outstanding_purge(ep, nullptr), UCS_ERR_UNSUPPORTED);
+
+            const UctWindow window(session, backing, 8 * KiB);
+            fill(window.bytes(), 1);
+            const UctRemote remote(session, ep, window.offer());
+            Blob local(8 * KiB);
+            const std::array<void*, 2> buffers{&local[5000], local.data()};
+            const std::array<std::uint64_t, 2> remotes{remote.address + 5000, remote.address};
+            const std::array<std::size_t, 2> lengths{8 * KiB - 5000, 5000};
+            const std::array<uct_rkey_t, 2> keys{remote.key.rkey, remote.key.rkey};
+            EXPECT_FALSE(UCS_STATUS_IS_ERR(abi::uct_ep_get_sgl_zcopy(
+                ep, buffers.data(), lengths.data(), nullptr, remotes.data(), keys.data(), nullptr,
+                nullptr, 2, nullptr)));
+            must(remote.flush());
+            EXPECT_TRUE(holds(all_of(local), 1) && holds(window.bytes(), 1));
+        });
+    }
+}
+#endif
 
 TEST_F(Abi, KeysNarrowToWhatWasPackedAndCompare)
 {

@@ -1,0 +1,89 @@
+#include "cuda/runtime.h"
+
+#include "base/fallbacks.h"
+#include "cuda/exit_guard.h"
+#include "cuda/time_limits.h"
+
+namespace zipc::cuda {
+namespace {
+
+// For an owner that is not told of its own frees. It makes a driver call for each piece, so a large
+// window is validated less often.
+bool passes_validation(const RemoteWindow& window, Import& import)
+{
+    const Clock::time_point due = import.next_validation.load(std::memory_order_relaxed);
+    if (likely(due == Clock::time_point::max())) {
+        return true;
+    }
+    Link& link = window.owner()->link();
+    const auto start = Clock::now();
+    if (start < due || link.is_stalled()) {
+        return true;
+    }
+    const auto answer = link.call(ValidationRequest{window.backing().window}, wait_for_validation);
+    if (!answer && answer.error().status == UCS_ERR_INVALID_PARAM) {
+        return false;
+    }
+    constexpr std::chrono::microseconds pause_for_each_granule{10};
+    const auto granules = static_cast<long>(window.key().range.length / granule);
+    import.next_validation =
+        start + std::max<Clock::duration>(review_period, granules * pause_for_each_granule);
+    return true;
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Runtime>> Runtime::start(std::shared_ptr<Node> node, CacheLimits limits,
+                                                const Settings& settings)
+{
+    ExitGuard::install();
+    auto closer = Closer::start("zipc-closer", settings.defers_closes ? Closer::Timing::deferred
+                                                                      : Closer::Timing::background);
+    auto reaper = Reaper::start();
+    if (!closer || !reaper) {
+        return closer ? reaper.error() : closer.error();
+    }
+    return std::make_shared<Runtime>(std::move(node), std::move(*closer), std::move(*reaper),
+                                     limits, settings);
+}
+
+Runtime::Runtime(std::shared_ptr<Node> shared_node, std::unique_ptr<Closer> started_closer,
+                 std::unique_ptr<Reaper> started_reaper, CacheLimits limits, const Settings& chosen)
+    : settings(chosen),
+      node(std::move(shared_node)),
+      closer(std::move(started_closer)),
+      reaper(std::move(started_reaper)),
+      contexts(*closer, settings.uses_kernel),
+      opener(node, *closer,
+             [this] {
+                 imports.drop_outdated();
+                 reaper->wake();
+             }),
+      imports(*node, limits),
+      exports(*node, contexts, *reaper, cuda_ipc),
+      server(exports, contexts, cuda_ipc),
+      // A revoked mapping that copies still hold is the reaper's to watch.
+      revocations(node->on_revocation([this] { reaper->wake(); }))
+{
+}
+
+Result<Imports::Lease> Runtime::map(const RemoteWindow& window,
+                                    const std::shared_ptr<Context>& context)
+{
+    auto lease = imports.map({window.backing(), context->id()}, window,
+                             [&] { return opener.open(window, context); });
+    if (lease && !passes_validation(window, (*lease)->import())) {
+        return freed_memory();
+    }
+    return lease;
+}
+
+void Runtime::explain_detour(const char* detour, const Error& cause) const
+{
+    const std::string line = detour + (": cannot map GPU memory of a peer: " + cause.text);
+    if (node->take_turn_to_explain(cause.text)) {
+        note_fallback(line);
+    }
+}
+
+}  // namespace zipc::cuda
