@@ -2,7 +2,8 @@
 # Installs the programs that the client tests run on zipc, each from its own package.
 # Usage: [CLIENTS_DIR=DIRECTORY] contrib/clients.sh [openmpi4|openmpi5|mpich|nixl]...
 # The default is all of them, in build-clients/, where configure looks. openmpi4 is Debian's, for
-# UCX 1.13. The rest are for UCX 1.22; openmpi5 (with mpi4py) and mpich need micromamba.
+# UCX 1.13. The rest are for UCX 1.22; openmpi5 (with mpi4py) and mpich need micromamba. nixl is two
+# releases, with UCX 1.22 and 1.23; the second's UCX also appears under its usual names in ucx-1.23/.
 set -euo pipefail
 # shellcheck source=contrib/common.sh
 source "$(dirname "$0")/common.sh"
@@ -19,12 +20,24 @@ from_conda() {
     micromamba create -qy -p "$clients/$1" -c conda-forge ucx=1.22 "${@:2}" >/dev/null
 }
 
-# 1.4.1 is the release that carries UCX 1.22. Host memory needs neither PyTorch nor CUDA.
+# install_nixl NAME RELEASE. It needs neither PyTorch nor CUDA's own packages.
 install_nixl() {
     install_packages python3-venv patchelf
-    [[ -x $clients/nixl/bin/pip ]] || python3 -m venv "$clients/nixl"
-    "$clients/nixl/bin/pip" install --quiet --disable-pip-version-check --no-deps \
-        nixl-cu12==1.4.1 numpy
+    [[ -x $clients/$1/bin/pip ]] || python3 -m venv "$clients/$1"
+    "$clients/$1/bin/pip" install --quiet --disable-pip-version-check --no-deps "nixl-cu12==$2" numpy
+}
+
+# link_ucx_of NAME DIRECTORY: with DIRECTORY in LD_LIBRARY_PATH, programs run on that wheel's UCX.
+link_ucx_of() {
+    local libraries=("$clients/$1"/lib/python3*/site-packages/nixl_cu12.libs) name
+    mkdir -p "$2/ucx"
+    for name in ucp uct ucs ucm; do
+        ln -sf "${libraries[0]}/lib$name"-*.so.* "$2/lib$name.so.0"
+    done
+    for name in uct_cma uct_cuda ucm_cuda; do
+        ln -sf "${libraries[0]}/ucx/lib$name.so.0.0.0" "$2/ucx/lib$name.so.0"
+    done
+    ln -sf "${libraries[0]}"/libuc[ptsm]-*.so.* "$2"
 }
 
 (($# > 0)) || set -- openmpi4 openmpi5 mpich nixl
@@ -40,7 +53,11 @@ for client in "$@"; do
     openmpi4) install_packages openmpi-bin libopenmpi-dev ;;
     openmpi5) from_conda openmpi openmpi=5 mpi4py numpy ;;
     mpich) from_conda mpich mpich=5 ;;
-    nixl) install_nixl ;;
+    nixl)
+        install_nixl nixl 1.4.1
+        install_nixl nixl-1.5 1.5.2
+        link_ucx_of nixl-1.5 "$clients/ucx-1.23/lib"
+        ;;
     esac
     echo "$client is installed"
 done
