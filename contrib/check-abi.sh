@@ -24,6 +24,8 @@ minor=$(sed -n 's/^define(\[ucx_ver_minor\], *\([0-9]*\)).*/\1/p' "$tree/configu
 newest=$(grep -om1 'Marker{Release{[0-9]*' "$source_dir/src/uct/releases.h" | tr -dc 0-9)
 expected=$((minor < newest ? minor : newest))
 
+releases_elements=$(grep -cm1 uct_md_mem_elem_release "$tree/src/uct/api/v2/uct_v2.h" || true)
+
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -43,7 +45,8 @@ END
 
 # facts NAME OPTION...
 facts() {
-    "${CXX:-g++}" -std=c++17 -w -fpermissive -DTREE_MINOR="$expected" "${@:2}" \
+    "${CXX:-g++}" -std=c++17 -w -fpermissive -DTREE_MINOR="$expected" \
+        -DTREE_RELEASES_ELEMENTS="$releases_elements" "${@:2}" \
         "$source_dir/contrib/abi/layouts.cc" -o "$work/$1.program" && "$work/$1.program" >"$work/$1"
 }
 

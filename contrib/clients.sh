@@ -3,7 +3,7 @@
 # Usage: [CLIENTS_DIR=DIRECTORY] contrib/clients.sh [openmpi4|openmpi5|mpich|nixl]...
 # The default is all of them, in build-clients/, where configure looks. openmpi4 is Debian's, for
 # UCX 1.13. The rest are for UCX 1.22; openmpi5 (with mpi4py) and mpich need micromamba. nixl is two
-# releases, with UCX 1.22 and 1.23; the second's UCX also appears under its usual names in ucx-1.23/.
+# releases, with UCX 1.22 and 1.23; each one's UCX also gets its usual names, in NAME/ucx.
 set -euo pipefail
 # shellcheck source=contrib/common.sh
 source "$(dirname "$0")/common.sh"
@@ -25,19 +25,20 @@ install_nixl() {
     install_packages python3-venv patchelf
     [[ -x $clients/$1/bin/pip ]] || python3 -m venv "$clients/$1"
     "$clients/$1/bin/pip" install --quiet --disable-pip-version-check --no-deps "nixl-cu12==$2" numpy
+    link_ucx "$clients/$1"/lib/python3*/site-packages/nixl_cu12.libs "$clients/$1/ucx"
 }
 
-# link_ucx_of NAME DIRECTORY: with DIRECTORY in LD_LIBRARY_PATH, programs run on that wheel's UCX.
-link_ucx_of() {
-    local libraries=("$clients/$1"/lib/python3*/site-packages/nixl_cu12.libs) name
+# link_ucx LIBRARIES DIRECTORY: with DIRECTORY in LD_LIBRARY_PATH, programs run on a wheel's UCX.
+link_ucx() {
+    local name
     mkdir -p "$2/ucx"
     for name in ucp uct ucs ucm; do
-        ln -sf "${libraries[0]}/lib$name"-*.so.* "$2/lib$name.so.0"
+        ln -sf "$1/lib$name"-*.so.* "$2/lib$name.so.0"
     done
-    for name in uct_cma uct_cuda ucm_cuda; do
-        ln -sf "${libraries[0]}/ucx/lib$name.so.0.0.0" "$2/ucx/lib$name.so.0"
+    for name in uct_cma uct_cuda ucm_cuda ucx_perftest_cuda; do
+        ln -sf "$1/ucx/lib$name.so.0.0.0" "$2/ucx/lib$name.so.0"
     done
-    ln -sf "${libraries[0]}"/libuc[ptsm]-*.so.* "$2"
+    ln -sf "$1"/lib*-*.so* "$2"
 }
 
 (($# > 0)) || set -- openmpi4 openmpi5 mpich nixl
@@ -56,7 +57,6 @@ for client in "$@"; do
     nixl)
         install_nixl nixl 1.4.1
         install_nixl nixl-1.5 1.5.2
-        link_ucx_of nixl-1.5 "$clients/ucx-1.23/lib"
         ;;
     esac
     echo "$client is installed"

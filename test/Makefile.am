@@ -68,6 +68,7 @@ transport_tests_LDFLAGS = $(UCX_LDFLAGS)
 tool_tests_SOURCES = \
 	test/tools/adopt_test.cc \
 	test/tools/bench_test.cc \
+	test/tools/bundle_test.cc \
 	test/tools/doctor_test.cc \
 	test/tools/installed_test.cc \
 	test/tools/launcher_test.cc \
@@ -119,7 +120,8 @@ cuda_tests_test_SOURCES = \
 	test/cuda/pytorch_model_test.cc \
 	test/cuda/registration_test.cc \
 	test/cuda/spinning_test.cc \
-	test/cuda/stock_programs_test.cc
+	test/cuda/stock_programs_test.cc \
+	test/cuda/watchdog_test.cc
 nodist_cuda_tests_test_SOURCES = device_put_image.cc
 CLEANFILES += device_put.fatbin device_put_image.cc
 device_put.fatbin: test/cuda/device_put.cu
@@ -141,7 +143,8 @@ LOG_COMPILER = "$$ZIPC" run
 AM_TESTS_ENVIRONMENT = export UCX_TLS=zipc,self UCX_NET_DEVICES=lo ZIPC='$(STAGED_ZIPC)' \
 	STAGE='$(abs_builddir)/stage' BUILD='$(abs_builddir)' SOURCE='$(abs_srcdir)' \
 	MODULE='$(abs_builddir)/stage$(moduledir)/libuct_zipc.so.0' \
-	TOOLS_OF_UCX='$(UCX_BINDIR)' BENCHMARK="$(BENCHMARK)" LD_PRELOAD="$$SANITIZER_RUNTIME";
+	TOOLS_OF_UCX='$(UCX_BINDIR)' BENCHMARK="$(BENCHMARK)" MAKE_BUNDLE="$(MAKE_BUNDLE)" \
+	CUDA_PREFIX='$(CUDA_PREFIX)' LD_PRELOAD="$$SANITIZER_RUNTIME";
 else
 check-local:
 	@echo "The tests need GoogleTest: install libgtest-dev and run configure again." >&2; exit 1

@@ -1,5 +1,6 @@
 // Prints what zipc relies on in UCX's ABI, one fact to a line. check-abi.sh compiles it twice: with
-// zipc's declarations, and with those of a UCX source tree. TREE_MINOR names the release to expect.
+// zipc's declarations, and with those of a UCX source tree. TREE_MINOR names the release to expect,
+// and TREE_RELEASES_ELEMENTS says whether the tree has uct_md_mem_elem_release.
 
 #ifdef OF_UCX_TREE
 extern "C" {
@@ -116,7 +117,7 @@ void print_transport()
 void print_domain_operations()
 {
     STRUCTURE(MdOps, uct_md_ops);
-#if TREE_MINOR == 22
+#if TREE_MINOR >= 22 && !TREE_RELEASES_ELEMENTS
     SIZE_UP_TO(mem_elem_release);
     CALL_AS(mem_elem_pack_1_22, mem_elem_pack);
 #else
@@ -135,7 +136,7 @@ void print_domain_operations()
 #if TREE_MINOR >= 14
     FIELD(mem_attach);
 #endif
-#if TREE_MINOR >= 23
+#if TREE_RELEASES_ELEMENTS
     CALL(mem_elem_pack);
     CALL(mem_elem_release);
 #endif

@@ -43,7 +43,8 @@ Release adoptable_release(const fs::path& libucp, const Installation& installati
     unsigned major = 0;
     unsigned minor = 0;
     unsigned patch = 0;
-    ZIPC_FIND(Library(libucp), ucp_get_version)(&major, &minor, &patch);
+    const Library ucp(libucp);
+    ZIPC_FIND(ucp, ucp_get_version)(&major, &minor, &patch);
     const Release release{minor};
     const std::string carried = "the wheel carries UCX " + name_of(release);
     if (release < uct::first_with_plugin_path) {
@@ -55,6 +56,9 @@ Release adoptable_release(const fs::path& libucp, const Installation& installati
         throw std::runtime_error(
             carried + ", but this zipc is built for UCX " + installation.release_names() +
             "; build zipc for that UCX, or install another release of the wheel");
+    }
+    if (uct::is_snapshot(ucp.handle(), release)) {
+        throw std::runtime_error(uct::snapshot_refusal);
     }
     return release;
 }

@@ -32,6 +32,8 @@ public:
         return function;
     }
 
+    [[nodiscard]] void* handle() const { return handle_; }
+
 private:
     std::string file_;
     void* handle_;

@@ -150,7 +150,7 @@ struct MdOps {
         ucs_status_t (*mem_elem_pack_1_22)(Md*, uct_mem_h, uct_rkey_t, DeviceElement*);
         ucs_status_t (*mem_elem_pack)(Md*, uct_mem_h, uct_rkey_t, DeviceElement*, void** handle);
     };
-    void (*mem_elem_release)(Md*, void* handle);  // From 1.23.
+    void (*mem_elem_release)(Md*, void* handle);  // See ucx_releases_device_elements().
 #endif
 };
 

@@ -70,7 +70,7 @@ private:
             rkey_release(md->component, reinterpret_cast<uct_rkey_t>(handle), nullptr);
         };
         if constexpr (Domain::has_device_api) {
-            if (loaded_release() == Release{22}) {
+            if (!ucx_releases_device_elements()) {
                 ops.mem_elem_pack_1_22 = mem_elem_pack_1_22;
             } else {
                 ops.mem_elem_pack = mem_elem_pack;
@@ -267,7 +267,7 @@ private:
         return status;
     }
 
-    // From 1.23 it lasts until the handle is released, so the handle is a key of its own.
+    // Here it lasts until the handle is released, so the handle is a key of its own.
     static ucs_status_t mem_elem_pack(abi::Md* md, uct_mem_h memh, uct_rkey_t rkey,
                                       abi::DeviceElement* element, void** handle) noexcept
     {

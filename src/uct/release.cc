@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "uct/abi.h"
 
-#include <algorithm>
 #include <optional>
 
 namespace zipc::uct {
@@ -41,15 +40,8 @@ std::optional<Release> release_by_number()
     return std::nullopt;
 }
 
-bool is_snapshot(const LoadedLibrary& libuct, Release number)
-{
-    const auto present = static_cast<std::size_t>(
-        std::count_if(layout_markers_of_1_23.begin(), layout_markers_of_1_23.end(),
-                      [&](const char* symbol) { return libuct.find<void>(symbol) != nullptr; }));
-    return present != layout_markers_of_1_23.size() && (present != 0 || number == Release{23});
-}
-
 Release checked_release{UCT_VERNO_MINOR};
+bool has_element_release = false;
 
 // A wheel's UCX asks for modules by their long names, and so finds the installed one. That one
 // belongs to the usual UCX, so the wheel's would go without zipc in silence.
@@ -80,10 +72,8 @@ Outcome check_loaded_release()
                            ? "use an older UCX, or a newer zipc"
                            : "rebuild it with --with-ucx set to that UCX");
     }
-    if (is_snapshot(libuct, number)) {
-        return failure(UCS_ERR_UNSUPPORTED,
-                       "this UCX is a development snapshot whose private ABI is neither 1.22's nor "
-                       "1.23's, so the module stays out; use a released UCX");
+    if (is_snapshot(libuct.handle(), number)) {
+        return failure(UCS_ERR_UNSUPPORTED, "%s", snapshot_refusal);
     }
     if (abi::uct_base_iface_t_class.size > sizeof(abi::BaseIface) ||
         abi::uct_base_ep_t_class.size > sizeof(abi::BaseEp)) {
@@ -93,12 +83,18 @@ Outcome check_loaded_release()
                        raw(number));
     }
     checked_release = release_by_markers(libuct.handle());
+    has_element_release = libuct.find<void>("uct_md_mem_elem_release") != nullptr;
     return Done{};
 }
 
 Release loaded_release() noexcept
 {
     return checked_release;
+}
+
+bool ucx_releases_device_elements() noexcept
+{
+    return has_element_release;
 }
 
 }  // namespace zipc::uct

@@ -23,41 +23,67 @@ TEST_F(ClientMpi4py, ExampleGetsAndPutsThroughMappedMemory)
     EXPECT_GE(run.counters.at("mapped_bytes"), 2 * both_arrays);
 }
 
-class ClientNixl : public ClientTest {
+// The parameter names the variable that holds the release's Python.
+class ClientNixl : public ClientTest, public testing::WithParamInterface<const char*> {
 protected:
-    void SetUp() override { needs("NIXL_PYTHON", "NIXL"); }
+    void SetUp() override { needs(GetParam(), "NIXL"); }
 
-    // On a copy of the installation, which other tests use as it is.
-    [[nodiscard]] ClientRun run_example(const std::string& pool) const
+    // On a copy of the installation, which other tests use as it is. That one copy adopts every
+    // release that is installed.
+    [[nodiscard]] ClientRun run_example(const std::string& pool,
+                                        const std::string& wrapper = "") const
     {
-        return run_client(R"sh(
-            cp -R "$STAGE" installed && zipc="$PWD/installed${ZIPC#"$STAGE"}" &&
-            "$zipc" adopt "${NIXL_PYTHON%/bin/*}"/lib/python3*/site-packages/nixl_cu12.libs &&
-            on_loopback env UCX_MODULES=^ib "$zipc" run \
-                "$NIXL_PYTHON" "$SOURCE/contrib/examples/nixl_blocks.py" )sh" +
-                          pool);
+        ClientRun run = run_client("python=$" + std::string(GetParam()) + R"sh(
+            if [ ! -d installed ]; then
+                cp -R "$STAGE" installed
+                for each in $NIXL_PYTHON $NEWEST_NIXL_PYTHON; do
+                    "installed${ZIPC#"$STAGE"}" adopt \
+                        "${each%/bin/*}"/lib/python3*/site-packages/nixl_cu12.libs || exit
+                done
+            fi
+            on_loopback env UCX_MODULES=^ib )sh" +
+                                   wrapper + R"sh( "$PWD/installed${ZIPC#"$STAGE"}" run \
+                "$python" "$SOURCE/contrib/examples/nixl_blocks.py" )sh" +
+                                   pool);
+        EXPECT_TRUE(run.output.has("every byte is right"));
+        EXPECT_EQ(run.processes, 2U);
+        return run;
     }
 
     static constexpr std::size_t each_way = 3 * 512 * 32 * KiB;
 };
+INSTANTIATE_TEST_SUITE_P(, ClientNixl, testing::Values("NIXL_PYTHON", "NEWEST_NIXL_PYTHON"),
+                         [](const auto& info) { return info.index == 0 ? "1_4" : "1_5"; });
 
-TEST_F(ClientNixl, ScatteredBlocksOfAHeapPool)
+TEST_P(ClientNixl, ScatteredBlocksOfAHeapPoolWithUcxTlsSetAndUnset)
 {
-    const ClientRun run = run_example("heap");
-    EXPECT_TRUE(run.output.has("every byte is right"));
-    EXPECT_EQ(run.processes, 2U);
-    EXPECT_GE(run.counters.at("put_bytes"), each_way);
-    EXPECT_GE(run.counters.at("get_bytes"), each_way);
+    for (const char* wrapper : {"", "env -u UCX_TLS"}) {
+        const ClientRun run = run_example("heap", wrapper);
+        EXPECT_GE(run.counters.at("put_bytes"), each_way) << wrapper;
+        EXPECT_GE(run.counters.at("get_bytes"), each_way) << wrapper;
+    }
 }
 
-TEST_F(ClientNixl, ScatteredBlocksOfAMemfdPool)
+TEST_P(ClientNixl, ScatteredBlocksOfAMemfdPool)
 {
     const ClientRun run = run_example("memfd");
     EXPECT_GE(run.counters.at("mapped_bytes"), each_way);  // The pool is mapped once it is reused.
-    EXPECT_TRUE(run.output.has("every byte is right"));
     EXPECT_GE(run.counters.at("put_bytes"), each_way);
     EXPECT_GE(run.counters.at("get_bytes"), each_way);
 }
+
+#if ZIPC_HAVE_CUDA
+TEST_P(ClientNixl, ScatteredBlocksOfAPoolOnTheFakeGpuWithUcxTlsSetAndUnset)
+{
+    for (const std::string settings : {"-u UCX_TLS", "-u UCX_TLS UCX_ZIPC_CUDA_BATCH=y",
+                                       "UCX_TLS=zipc,zipc_cuda,cuda_copy,self"}) {
+        const ClientRun run =
+            run_example("gpu", "env " + settings + R"sh( "$BUILD/test/fake_cuda/run")sh");
+        EXPECT_EQ(run.counters.at("cuda_put_bytes"), each_way) << settings;
+        EXPECT_EQ(run.counters.at("cuda_get_bytes"), each_way) << settings;
+    }
+}
+#endif
 
 }  // namespace
 }  // namespace zipc::test

@@ -173,10 +173,10 @@ TEST_F(DeviceApi, BesideCudaIpcItsListsStillWork)
     run_pair(receiving(GpuMemory::legacy, 0), store_through_a_list);
 }
 
-TEST_F(DeviceApi, From1_23AListOutlivesItsKeyAndThenLetsGo)
+TEST_F(DeviceApi, WhereUcxReleasesElementsAListOutlivesItsKeyAndThenLetsGo)
 {
-    if (ucx_minor() < 23) {
-        GTEST_SKIP() << "needs UCX 1.23";
+    if (::dlsym(RTLD_DEFAULT, "uct_md_mem_elem_release") == nullptr) {
+        GTEST_SKIP() << "needs a UCX with uct_md_mem_elem_release";
     }
     run_pair(receiving(GpuMemory::legacy, 0), [](const Wire& wire) {
         set_variable("UCX_ZIPC_CUDA_CACHE", "n");

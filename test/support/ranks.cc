@@ -14,6 +14,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <stdexcept>
 #include <thread>
 
@@ -143,8 +144,16 @@ void Wire::wait_for_exit() const
     TEMP_FAILURE_RETRY(::poll(&watched, 1, -1));
 }
 
+void report_progress()
+{
+    if (const char* file = std::getenv("TEST_PROGRESS_FILE")) {
+        std::ofstream(file, std::ios::app) << '.';
+    }
+}
+
 std::string Job::run() const
 {
+    report_progress();
     std::vector<int> hub_sockets;
     std::vector<pid_t> pids;
     for (std::size_t index = 0; index < spokes; ++index) {

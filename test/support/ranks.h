@@ -62,6 +62,9 @@ private:
 // How long a healthy run could take for one step: a minute, or TEST_PATIENCE seconds.
 std::chrono::seconds patience();
 
+// Tells the GPU bundle's runner that this is no hang, by adding to the file TEST_PROGRESS_FILE.
+void report_progress();
+
 // A job is a hub and any number of spokes, each a real process with a wire to the hub. The caller
 // stays out of UCX, so that every job starts afresh and may change its own environment.
 struct Job {

@@ -1,6 +1,7 @@
 #include "support/shell.h"
 
 #include "base/descriptor.h"
+#include "support/ranks.h"
 
 #include <gtest/gtest.h>
 #include <netinet/in.h>
@@ -28,6 +29,7 @@ in_port_t reserve_port(const Descriptor& socket)
 
 Output run_shell(const std::filesystem::path& directory, const std::string& script)
 {
+    report_progress();
     std::ofstream(directory / "script") << R"sh(
         unset UCX_PLUGIN_PATH UCX_ALLOC_PRIO UCX_TLS
         export LD_PRELOAD="$SANITIZER_RUNTIME" ASAN_OPTIONS="$ASAN_OPTIONS:detect_leaks=0"

@@ -137,7 +137,9 @@ TEST_F(Adopt, ModuleStaysOutOfARenamedUcxOfAnotherReleaseOrOfNone)
             UCX_HANDLE_ERRORS=none "$zipc" run python3 -c 'import ctypes as c, sys
 c.CDLL(sys.argv[1]).uct_query_components(c.byref(c.c_void_p()), c.byref(c.c_uint()))' \
                 "$wheel/libucp-0a1b.so.0.0.0"
+            "$zipc" adopt "$wheel" || echo "refused $minor"
         done)sh");
+    EXPECT_TRUE(output.has("refused 23") && output.has("refused 24")) << output.text;
     EXPECT_TRUE(output.has("a development snapshot")) << output.text;
     EXPECT_TRUE(output.has("built for UCX 1.22 and stays out of UCX 1.24")) << output.text;
 }
