@@ -92,7 +92,9 @@ class Session:
         self.complete("ucp_tag_send_nbx", self.ep, *extent_of(message), c_uint64(0))
 
     def receive(self, message: Tensor) -> None:
-        self.complete("ucp_tag_recv_nbx", self.worker, *extent_of(message), c_uint64(0), c_uint64(0))
+        self.complete(
+            "ucp_tag_recv_nbx", self.worker, *extent_of(message), c_uint64(0), c_uint64(0)
+        )
 
 
 def extent_of(tensor: Tensor) -> tuple[c_void_p, c_size_t]:

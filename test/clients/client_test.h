@@ -4,6 +4,7 @@
 #include "support/shell.h"
 
 #include <cstdlib>
+#include <regex>
 
 // Packaged programs, run unmodified through the launcher. 'make check' supplies the variables that
 // name them, empty for those that are not installed.
@@ -34,8 +35,10 @@ protected:
         }
     }
 
-    // The script calls `on_loopback COMMAND...`, and must succeed with no complaint from UCX.
-    [[nodiscard]] ClientRun run_client(const std::string& script) const
+    // The script calls `on_loopback COMMAND...`, and must succeed with no complaint from UCX,
+    // except for those that stock UCX makes too.
+    [[nodiscard]] ClientRun run_client(const std::string& script,
+                                       const std::string& stock_complaint = "") const
     {
         ClientRun run{run_shell(scratch(), R"sh(
             rm -rf reports && mkdir reports
@@ -44,8 +47,10 @@ protected:
             )sh" + script),
                       {},
                       0};
-        EXPECT_TRUE(run.output.exit_code == 0 && !run.output.has("UCX  WARN") &&
-                    !run.output.has("UCX  ERROR"))
+        const std::string rest =
+            std::regex_replace(run.output.text, std::regex(stock_complaint), "");
+        EXPECT_TRUE(run.output.exit_code == 0 &&
+                    !std::regex_search(rest, std::regex("UCX  (WARN|ERROR)")))
             << script << "\nended with " << run.output.exit_code << ":\n"
             << run.output.text;
         for (const auto& report : std::filesystem::directory_iterator(scratch() / "reports")) {

@@ -42,14 +42,18 @@ protected:
                 done
             fi
             on_loopback env UCX_MODULES=^ib )sh" +
-                                   wrapper + R"sh( "$PWD/installed${ZIPC#"$STAGE"}" run \
+                                       wrapper + R"sh( "$PWD/installed${ZIPC#"$STAGE"}" run \
                 "$python" "$SOURCE/contrib/examples/nixl_blocks.py" )sh" +
-                                   pool);
+                                       pool,
+                                   at_exit_of_cuda_ipc);
         EXPECT_TRUE(run.output.has("every byte is right"));
         EXPECT_EQ(run.processes, 2U);
         return run;
     }
 
+    // In NIXL 1.4.1, with or without zipc, it closes its mappings after the driver has shut down.
+    static constexpr const char* at_exit_of_cuda_ipc =
+        "UCX  ERROR cuDevicePrimaryCtxGetState.*CUDA_ERROR_DEINITIALIZED";
     static constexpr std::size_t each_way = 3 * 512 * 32 * KiB;
 };
 INSTANTIATE_TEST_SUITE_P(, ClientNixl, testing::Values("NIXL_PYTHON", "NEWEST_NIXL_PYTHON"),

@@ -41,7 +41,7 @@ build_fuzzer() (
                 -fsanitize{,-coverage}-ignorelist=test/fuzz/ignore.txt
     fi
     if is_stale "$work/targets.o" src/*/*.h test/{fuzz,support}; then
-        printf '%s\n' "$PWD"/test/{support/{logs,observe,ranks,uct_session},fuzz/*}.cc |
+        printf '%s\n' "$PWD"/test/{support/{logs,observe,ranks,status,uct_session},fuzz/*}.cc |
             compile targets
     fi
     if is_stale "$fuzzer" "$work"/*.o; then

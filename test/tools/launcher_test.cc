@@ -11,7 +11,8 @@ TEST_F(Launcher, HelpVersionAndMisuse)
 {
     EXPECT_TRUE(shell(R"("$ZIPC" --help)").has("zipc run"));
     EXPECT_EQ(shell(R"("$ZIPC" --version)").text,
-              "zipc " PACKAGE_VERSION ", built for UCX " ZIPC_UCX_RELEASE "\n");
+              "zipc " PACKAGE_VERSION ", built for UCX " ZIPC_UCX_RELEASE +
+                  std::string(ZIPC_NEEDS_PRELOAD ? "\n" : ", 1.23\n"));
     for (const std::string words :
          {"", "walk", "run", "run --", "run --fast true", "env x", "run --mpi mpich", "adopt",
           "adopt ''", "adopt a b c", "adopt --mpi=mpich a"}) {

@@ -128,7 +128,8 @@ TEST_F(Batching, LongRunOfSmallPiecesLeavesAPollingOwnerForTheKernel)
         party.spin_for(wire);
         EXPECT_TRUE(holds(window.bytes(), 1));
     };
-    run_pair(owner, [this](const Wire& wire) {
+    const std::filesystem::path has_batched = scratch() / "has-batched";
+    const auto initiator = [&](const Wire& wire) {
         {
             UctSession session;
             uct_ep_h ep = session.pair_up(wire);
@@ -145,8 +146,15 @@ TEST_F(Batching, LongRunOfSmallPiecesLeavesAPollingOwnerForTheKernel)
             must(remote.flush());
         }
         wire.signal();
-        EXPECT_NE(counters().at("batches"), 0);
+        if (counters().at("batches") != 0) {
+            create_directory(has_batched);
+        }
         EXPECT_EQ(counters().at("put_bytes"), 2 * size);
+    };
+    // The change waits for the owner to empty its ring, which it cannot while both share a core.
+    spin_until([&] {
+        run_pair(owner, initiator);
+        return HasFailure() || exists(has_batched);
     });
 }
 

@@ -1,0 +1,84 @@
+# shellcheck shell=bash
+# What '.ci/run --thorough' adds. That script sets the variables.
+# shellcheck disable=SC2154
+
+# install_toolkit RELEASE PACKAGE...
+install_toolkit() {
+    [[ -d $work/cuda-$1 ]] ||
+        micromamba create -qy -p "$work/cuda-$1" -c conda-forge "cuda-version=$1" cuda-cudart-dev \
+            cuda-driver-dev cuda-nvml-dev "${@:2}" >/dev/null
+}
+
+install_more_tools() {
+    install_packages spin clang libclang-rt-dev &&
+        install_ucx "$work/ucx-1.20" 1.20 &&
+        contrib/clients.sh openmpi4 &&
+        install_toolkit 12.0 &&
+        install_toolkit 12.9 cuda-nvcc-impl
+}
+
+# UCX's mmap hooks run as a thread ends, after ThreadSanitizer has let go of it.
+test_threads() {
+    local threaded='*Thread*:*Sleeper*:Cache*:Cores.*:Parts.*:Mail.*:Service.*:Nodes.*:Mappings.*'
+    threaded+=':RmaByPath.*:Served.*:Batching.*:Model*:Atomics*:Process.*:Ucp.WorkerWait*'
+    threaded+=':GpuCache.*:DriverFaults.*:Shareable.Reused*:*KernelSpins*:DeferredCloses.*:OtherMappings.*'
+    UCX_HANDLE_ERRORS=none UCX_MEM_MMAP_HOOK_MODE=none \
+        TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1 atexit_sleep_ms=0' \
+        SUITES='unit transport cuda' GTEST_FILTER=$threaded MAKEFLAGS=EXTRA_PROGRAMS= \
+        run_tests tsan tsan --with-ucx="$ucx122" --with-cuda --with-clients=no \
+        CXXFLAGS='-g1 -Og -fsanitize=thread'
+}
+
+# test_on_wheel CLIENT SUITES: the build for UCX 1.22 runs on the UCX that the wheel carries.
+test_on_wheel() {
+    LD_LIBRARY_PATH=$CLIENTS_DIR/$1/ucx SUITES=$2 run_tests "ucx-of-$1" ucx122 "${ucx122_options[@]}"
+}
+
+# test_toolkit RELEASE [CONFIGURE_OPTION...]
+test_toolkit() {
+    SUITES=cuda GTEST_FILTER='DriverContract*:*Switched*:GpuUcp.*:DeviceApi.*' \
+        MAKEFLAGS='EXTRA_PROGRAMS=gpu-probe' run_tests "cuda-$1" "toolkit-$1" --with-ucx="$ucx122" \
+        --with-cuda="$work/cuda-$1" --with-clients=no CXXFLAGS=-O1 "${@:2}"
+}
+
+rehearse_bundle() (
+    make -s -C "$work/ucx122" gpu-bundle &&
+        elsewhere=$(mktemp -d) && trap 'rm -rf "$elsewhere"' EXIT && cd "$elsewhere" &&
+        tar -xf "$work/ucx122/zipc-gpu.tar.gz" || exit
+    zipc-gpu/run --fake --out "$work/logs/bundle" --python "$CLIENTS_DIR/nixl-1.5/bin/python" |
+        grep -v '^PASS '
+)
+
+# It builds each source by itself, as users do.
+check_distribution() {
+    CXXFLAGS=-O1 make -s -C "$work/ucx113" -j"$(nproc)" distcheck >"$work/distcheck.log" 2>&1 || {
+        tail -n 60 "$work/distcheck.log"
+        return 1
+    }
+}
+
+thorough() {
+    local paths_job models_job
+    check "more tools" install_more_tools
+    in_background paths analyse_paths
+    paths_job=$!
+    in_background models test/models/check.sh
+    models_job=$!
+
+    test_on_wheel nixl-1.5 'transport fault cuda'
+    test_on_wheel nixl cuda
+    SUITES='unit transport fault cuda' with_asan run_tests asan asan --with-ucx="$work/ucx-1.20" \
+        --with-cuda --with-clients=no CXXFLAGS="$asan_flags"
+    test_threads
+    OTHER_UCX=$ucx122 GTEST_FILTER='-*Benchmark*' MAKEFLAGS='EXTRA_PROGRAMS= MPI_LOADS=' \
+        run_tests ucx113 ucx113 CXXFLAGS=-O1
+    check "Debian's clients" none_skipped ucx113 Client
+    test_toolkit 12.0 NVCC=no
+    test_toolkit 12.9
+    check "bundle" rehearse_bundle
+    check "fuzzer" test/fuzz/run.sh "$work/ucx122" 2000
+    check "soak" make -s -C "$work/ucx122" soak SOAK_FLAGS='--seconds 30'
+    check "distcheck" check_distribution
+    collect paths "$paths_job"
+    collect models "$models_job"
+}
