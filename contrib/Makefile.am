@@ -97,7 +97,7 @@ gpu-bundle: gpu-bench gpu-probe cuda-tests.test stage.stamp
 	@$(MAKE_BUNDLE)
 else
 gpu-bundle:
-	@echo "The bundle needs the CUDA Toolkit and a UCX with CUDA modules; see docs/gpu.md." >&2; exit 1
+	@echo "The bundle needs the CUDA Toolkit and a UCX with CUDA modules; see docs/gpu-testing.md." >&2; exit 1
 endif
 
 EXTRA_DIST += contrib/gpu/bundle.sh contrib/gpu/cases.sh contrib/gpu/compare.awk \

@@ -151,7 +151,7 @@ TEST_F(Batching, LongRunOfSmallPiecesLeavesAPollingOwnerForTheKernel)
         }
         EXPECT_EQ(counters().at("put_bytes"), 2 * size);
     };
-    // The change waits for the owner to empty its ring, which it cannot while both share a core.
+    // The change depends on the timing of both processes, so a loaded machine may need another run.
     spin_until([&] {
         run_pair(owner, initiator);
         return HasFailure() || exists(has_batched);
