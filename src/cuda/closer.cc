@@ -62,7 +62,7 @@ Closer::~Closer()
         queue_->stopping = true;
         queue_->changed.notify_all();
     }
-    catch_up(wait_at_shutdown) ? thread_.join() : thread_.detach();
+    wait_for_due(wait_at_shutdown, Clock::time_point::max()) ? thread_.join() : thread_.detach();
 }
 
 void Closer::add(Task& task) noexcept
@@ -90,12 +90,17 @@ void Closer::run_deferred()
     queue_->changed.wait(lock, [&] { return queue_->done >= goal || queue_->has_ended; });
 }
 
-bool Closer::catch_up(Clock::duration patience)
+bool Closer::catch_up(Clock::duration limit)
+{
+    return wait_for_due(limit, Clock::now() + limit);
+}
+
+bool Closer::wait_for_due(Clock::duration for_each, Clock::time_point latest)
 {
     std::unique_lock lock(queue_->mutex);
     for (const std::uint64_t goal = queue_->due; queue_->done < goal && !queue_->has_ended;) {
         const auto now = Clock::now();
-        const auto deadline = queue_->running_since.value_or(now) + patience;
+        const auto deadline = std::min(queue_->running_since.value_or(now) + for_each, latest);
         if (now >= deadline) {
             return false;
         }

@@ -57,12 +57,14 @@ public:
     // Runs the tasks that are queued now, and waits for them however long they take.
     void run_deferred();
 
-    // Waits for the tasks that are due now. Gives false once one has been running for `patience`.
-    bool catch_up(Clock::duration patience);
+    // Waits for the tasks that are due now. Gives false after `limit`, or sooner if the task that
+    // is running began that long ago.
+    bool catch_up(Clock::duration limit);
 
 private:
     explicit Closer(Timing timing);
     void add(Task& task) noexcept;
+    bool wait_for_due(Clock::duration for_each, Clock::time_point latest);
     static void run(Queue& queue);
 
     const Timing timing_;

@@ -73,7 +73,7 @@ Result<std::shared_ptr<const Exports::Listed>> Exports::allocation_under(Range w
     if (is_legacy) {
         legacy_by_context_[listed->allocation.context()].insert(id);
     }
-    if (needs_review && Clock::now() >= next_review_) {
+    if (needs_review && !std::exchange(is_reviewing_, true)) {
         reaper_.wake();
     }
     return listed;
@@ -175,9 +175,9 @@ bool Exports::review()
         if (++reviews_ % 2 == 0 && !by_id_.empty() && !hook_.is_complete()) {
             review_next_piece();
         }
-        return !legacy_by_context_.empty() || (!by_id_.empty() && !hook_.is_complete());
     }
-    return true;
+    is_reviewing_ = !legacy_by_context_.empty() || (!by_id_.empty() && !hook_.is_complete());
+    return is_reviewing_;
 }
 
 // No hook sees a context end. All its legacy allocations go with it, so the oldest speaks for them.

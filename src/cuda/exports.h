@@ -66,6 +66,7 @@ private:
     std::map<Place, std::shared_ptr<const Listed>> by_place_;
     std::map<CUcontext, std::set<WindowId>> legacy_by_context_;
     std::uint64_t pools_seen_ = 0;
+    bool is_reviewing_ = false;  // Whether the reaper will call review() again by itself.
     Clock::time_point next_review_;
     std::uint64_t reviews_ = 0;
     CUcontext last_reviewed_context_ = nullptr;

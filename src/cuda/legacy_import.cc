@@ -39,7 +39,8 @@ struct LegacyImports::Registry {
     std::mutex mutex;
     std::condition_variable closed;
     std::map<const Import*, Entry> open;
-    std::map<const Import*, Range> blocking;  // Those of `open` that outlasted our patience.
+    // Those of `open` that outlasted our patience, each with the addresses that it keeps from us.
+    std::map<const Import*, Range> blocking;
     Entries held_by_others;  // The latest that stayed mapped when zipc closed them.
 };
 
@@ -95,7 +96,7 @@ Error own_mapping_in_the_way(bool is_closing, bool closes_are_deferred)
                       "their memory is freed"
         : closes_are_deferred
             ? "is not closed yet; call zipc_cuda_close_deferred() after peers free memory"
-            : "cannot be closed until this process's kernels end");
+            : "cannot be closed until this process's kernels end and earlier closes are done");
 }
 
 Error foreign_mapping_in_the_way(bool is_an_earlier_allocation)
@@ -190,15 +191,20 @@ Outcome LegacyImports::clear_the_way(const RemoteWindow& window, Range range, CU
     }
     drop_outdated_();
 
+    const auto deadline = Clock::now() + wait_for_close;
     const bool may_close = !closer_.defers() && closer_.catch_up(wait_for_close);
     lock.lock();
-    registry_->closed.wait_for(lock, may_close ? wait_for_close : Clock::duration::zero(),
-                               [&] { return in_the_way().empty(); });
+    registry_->closed.wait_until(lock, may_close ? deadline : Clock::now(),
+                                 [&] { return in_the_way().empty(); });
     const auto left = in_the_way();
     if (left.empty()) {
         return Done{};
     }
-    registry_->blocking[left.begin()->first] = range;
+    for (const auto& [import, entry] : left) {
+        Range& blocked = registry_->blocking.try_emplace(import, entry.blocks).first->second;
+        const Address base = std::min(blocked.base, range.base);
+        blocked = {base, std::max(blocked.end(), range.end()) - base};
+    }
     return own_mapping_in_the_way(left.begin()->second.is_closing, closer_.defers());
 }
 

@@ -48,7 +48,8 @@ public:
 
     // for_each_piece(visit) calls visit(local, handle, target) for each piece.
     template <typename ForEachPiece>
-    ucs_status_t transfer_scattered(Direction direction, const ForEachPiece& for_each_piece, uct_completion_t* done)
+    ucs_status_t transfer_scattered(Direction direction, const ForEachPiece& for_each_piece,
+                                    uct_completion_t* done)
     {
         stretches_.clear();
         for_each_piece([this](Bytes local, uct_mem_h, Target target) {

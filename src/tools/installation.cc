@@ -49,7 +49,8 @@ bool Installation::serves(Release release) const
 
 fs::path Installation::module(Release release) const
 {
-    return library_dir_ / "zipc" / ("ucx-" + name_of(uct::module_for(release))) / "libuct_zipc.so.0";
+    return library_dir_ / "zipc" / ("ucx-" + name_of(uct::module_for(release))) /
+           "libuct_zipc.so.0";
 }
 
 fs::path Installation::plugin_directory() const

@@ -66,10 +66,10 @@ public:
     // Each element repeats on both sides with the same stride.
     template <Direction Way>
     static ucs_status_t sgl_zcopy(uct_ep_h ep, void* const* buffers, const std::size_t* lengths,
-                                      const uct_mem_h* memhs, const std::uint64_t* remotes,
-                                      const uct_rkey_t* rkeys, const std::size_t* counts,
-                                      const std::size_t* strides, std::size_t count,
-                                      uct_completion_t* done) noexcept
+                                  const uct_mem_h* memhs, const std::uint64_t* remotes,
+                                  const uct_rkey_t* rkeys, const std::size_t* counts,
+                                  const std::size_t* strides, std::size_t count,
+                                  uct_completion_t* done) noexcept
     {
         const auto for_each_piece = [&](const auto& visit) {
             for (std::size_t index = 0; index < count; ++index) {

@@ -79,8 +79,8 @@ TEST_P(ClientNixl, ScatteredBlocksOfAMemfdPool)
 #if ZIPC_HAVE_CUDA
 TEST_P(ClientNixl, ScatteredBlocksOfAPoolOnTheFakeGpuWithUcxTlsSetAndUnset)
 {
-    for (const std::string settings : {"-u UCX_TLS", "-u UCX_TLS UCX_ZIPC_CUDA_BATCH=y",
-                                       "UCX_TLS=zipc,zipc_cuda,cuda_copy,self"}) {
+    for (const std::string settings :
+         {"-u UCX_TLS", "UCX_TLS=zipc,zipc_cuda,cuda_copy,self UCX_ZIPC_CUDA_BATCH=y"}) {
         const ClientRun run =
             run_example("gpu", "env " + settings + R"sh( "$BUILD/test/fake_cuda/run")sh");
         EXPECT_EQ(run.counters.at("cuda_put_bytes"), each_way) << settings;

@@ -169,6 +169,13 @@ TEST_F(GpuContexts, OwnersResetRevokesItsMemoryWithNoFreeToHook)
 {
     const auto owner = [](const Wire& wire) {
         GpuPeer peer(wire);
+        {
+            const GpuBuffer earlier(MiB);
+            static_cast<void>(UctWindow(peer.session, earlier.bytes()).offer());
+            std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        }
+        // The next is shared just after the review that found nothing left to watch.
+        std::this_thread::sleep_for(std::chrono::milliseconds(20));
         Exposed exposed(peer, wire, MiB, 1);
         wire.wait();
         peer.gpu.reset();

@@ -80,6 +80,16 @@ inline bool remote_holds(const UctSession& session, const UctRemote& remote, std
            gpu_holds(local.bytes(), seed);
 }
 
+// Returns once zipc has made the closes that it has queued. It finds the function as the manual has
+// applications do.
+inline void close_deferred()
+{
+    auto* module = ::dlopen("libuct_zipc.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    auto* function = module == nullptr ? nullptr : ::dlsym(module, "zipc_cuda_close_deferred");
+    ASSERT_NE(function, nullptr);
+    reinterpret_cast<void (*)()>(function)();
+}
+
 // Where the cache has mapped a window, for as long as it does. The key that is used here pins
 // nothing afterwards.
 class CachedMapping {

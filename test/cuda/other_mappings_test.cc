@@ -160,12 +160,43 @@ TEST_F(OtherMappings, PointerToFreedMemorySendsItsSuccessorThroughTheHostUntilIt
         EXPECT_TRUE(logged_once("is still in use; destroy keys") || !on_fake_driver());
         old.reset();
         spin_until([] { return spy::closes() == 1; });
+        close_deferred();
         EXPECT_TRUE(remote_holds(peer.session, remote, size, 2));
         wire.signal();
     });
     const CounterValues sums = take_counters();
     EXPECT_GE(sums.at("cuda_get_bytes"), size);
     EXPECT_EQ(sums.at("cuda_get_bytes") + sums.at("cuda_staged_bytes"), 2 * size);
+}
+
+TEST_F(OtherMappings, OneMappingInTheWayOfTwoAllocationsIsWaitedForOnlyOnce)
+{
+    const auto owner = [](const Wire& wire) {
+        const GpuPeer peer(wire);
+        {
+            const Exposed whole(peer, wire, 2 * size, 0);
+            wire.wait();
+        }
+        const Exposed first(peer, wire, size, 1);
+        const Exposed second(peer, wire, size, 2);
+        wire.wait();
+    };
+    run_pair(owner, [](const Wire& wire) {
+        const GpuPeer peer(wire);
+        UctRemote old = peer.receive_window(wire);
+        std::byte* pointer = nullptr;
+        must(old.pointer(0, &pointer));
+        wire.signal();
+        const UctRemote first = peer.receive_window(wire);
+        const UctRemote second = peer.receive_window(wire);
+        for (int round = 0; round < 4; ++round) {
+            EXPECT_TRUE(remote_holds(peer.session, first, KiB, 1));
+            EXPECT_TRUE(remote_holds(peer.session, second, KiB, 2));
+        }
+        EXPECT_TRUE(logged_once("is still in use; destroy keys") || !on_fake_driver());
+        EXPECT_LE(spy::open_attempts(), 3);
+        wire.signal();
+    });
 }
 
 class NoPeerAccess : public FakeGpuTest {

@@ -1,6 +1,8 @@
 // While a kernel of the application's spins, whatever synchronises the device blocks. No call of
 // zipc's may, for the kernel may be waiting for it.
 
+#include "cuda/closer.h"
+#include "cuda/driver.h"
 #include "cuda/gpu_test.h"
 #include "support/kernels.h"
 #include "support/logs.h"
@@ -62,7 +64,7 @@ TEST_F(WhileAKernelSpins, AnOwnerFreesAndAllocatesAgainAndTransfersGoOn)
                 if (round == rounds - 1) {
                     // The same key returns to the GPU once the old mapping has closed.
                     kernel.release();
-                    spin_until([] { return spy::live_imports() <= 1; });
+                    close_deferred();
                     EXPECT_TRUE(arrives(peer, remote, local, round));
                     EXPECT_EQ(spy::live_imports(), 1);
                 }
@@ -194,17 +196,26 @@ TEST_P(EndingWhileAKernelSpins, UcxClosesBehindAMappingWhoseCloseIsBlocked)
     });
 }
 
-class DeferredCloses : public WhileAKernelSpins {
-protected:
-    // As the manual has applications find it.
-    static void close_deferred()
-    {
-        auto* module = ::dlopen("libuct_zipc.so.0", RTLD_LAZY | RTLD_NOLOAD);
-        auto* function = module == nullptr ? nullptr : ::dlsym(module, "zipc_cuda_close_deferred");
-        ASSERT_NE(function, nullptr);
-        reinterpret_cast<void (*)()>(function)();
-    }
-};
+using Closes = GpuTest;
+
+TEST_F(Closes, LongQueueOfQuickOnesDoesNotHoldUpAnOpen)
+{
+    run_alone([] {
+        ASSERT_TRUE(cuda::load_driver(cuda::Initialise::if_needed));
+        std::atomic<bool> has_given_up{false};
+        auto closer = cuda::Closer::start("closer", cuda::Closer::Timing::background);
+        ASSERT_TRUE(closer);
+        for (int count = 0; count < 5000; ++count) {
+            (*closer)->post([&] {
+                std::this_thread::sleep_for(std::chrono::milliseconds(has_given_up ? 0 : 1));
+            });
+        }
+        EXPECT_FALSE((*closer)->catch_up(std::chrono::milliseconds(100)));
+        has_given_up = true;
+    });
+}
+
+using DeferredCloses = WhileAKernelSpins;
 
 TEST_F(DeferredCloses, HappenOnlyWhenTheApplicationAsksOrClosesUcx)
 {

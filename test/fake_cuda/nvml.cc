@@ -15,7 +15,7 @@ unsigned setting(const char* name, unsigned otherwise)
     return text == nullptr ? otherwise : std::strtoul(text, nullptr, 10);
 }
 
-Status answer(unsigned* slot, unsigned value)
+Status succeed_with(unsigned* slot, unsigned value)
 {
     *slot = value;
     return Status::success;
@@ -52,17 +52,17 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, void** device)
 int nvmlDeviceGetNvLinkState(void* /*device*/, unsigned link, unsigned* is_active)
 {
     const bool exists = link < setting("FAKE_CUDA_NVLINKS", 18);
-    return static_cast<int>(exists ? answer(is_active, 1) : Status::not_supported);
+    return static_cast<int>(exists ? succeed_with(is_active, 1) : Status::not_supported);
 }
 
 int nvmlDeviceGetMaxPcieLinkGeneration(void* /*device*/, unsigned* generation)
 {
-    return static_cast<int>(answer(generation, 4));
+    return static_cast<int>(succeed_with(generation, 4));
 }
 
 int nvmlDeviceGetMaxPcieLinkWidth(void* /*device*/, unsigned* lanes)
 {
-    return static_cast<int>(answer(lanes, 16));
+    return static_cast<int>(succeed_with(lanes, 16));
 }
 }
 #pragma GCC visibility pop

@@ -72,7 +72,7 @@ TEST_F(Installed, ReleasesShareAPrefixAndEachUcxGetsItsOwnModule)
     }
     const Output output = shell(R"sh(
         cp -R "$OTHER_STAGE" both; cp -R "$STAGE/." both; zipc="$PWD/both${ZIPC#"$STAGE"}"
-        "$zipc" --version | grep -o '1\.[0-9][0-9]' | wc -l
+        "$zipc" --version | grep -o '1\.[0-9][0-9]' | grep -vc 1.23  # It has no module of its own.
         for tools in "$TOOLS_OF_UCX" "$OTHER_UCX/bin"; do
             UCX_TLS=zipc UCX_ZIPC_REPORT=report "$zipc" run sh -c 'exec "$@"' - \
                 "$tools/ucx_perftest" -l -t ucp_get -s 100000 -n 10 -w 0 2>&1 | grep -E 'zipc|ERROR'
