@@ -6,7 +6,7 @@
 install_toolkit() {
     [[ -d $work/cuda-$1 ]] ||
         micromamba create -qy -p "$work/cuda-$1" -c conda-forge "cuda-version=$1" cuda-cudart-dev \
-            cuda-driver-dev "${@:2}" >/dev/null
+            "${@:2}" >/dev/null
 }
 
 install_more_tools() {
