@@ -124,9 +124,10 @@ cuda_tests_test_SOURCES = \
 	test/cuda/watchdog_test.cc
 nodist_cuda_tests_test_SOURCES = device_put_image.cc
 CLEANFILES += device_put.fatbin device_put_image.cc
+# At its usual level, the optimiser of nvcc 12.9 fails on UCX's device code.
 device_put.fatbin: test/cuda/device_put.cu
 	$(AM_V_GEN)if test '$(UCX_RELEASE)' != 1.22; then : >$@; else \
-		$(FATBIN_OF) $(UCX_CPPFLAGS) $(srcdir)/test/cuda/device_put.cu; fi
+		$(FATBIN_OF) -Xcicc -O1 $(UCX_CPPFLAGS) $(srcdir)/test/cuda/device_put.cu; fi
 device_put_image.cc: device_put.fatbin src/cuda/embed.sh
 	$(AM_V_GEN)$(EMBED) cuda/device_put_image.h zipc::test::device_put_image <device_put.fatbin >$@.tmp && \
 		mv $@.tmp $@

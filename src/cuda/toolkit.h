@@ -6,6 +6,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include <array>
 #include <cstddef>
 
 #if CUDA_VERSION < 12020
@@ -14,6 +15,9 @@ inline constexpr auto CU_MEM_LOCATION_TYPE_HOST_NUMA = static_cast<CUmemLocation
 
 #if CUDA_VERSION < 12030
 inline constexpr auto CU_MEM_HANDLE_TYPE_FABRIC = static_cast<CUmemAllocationHandleType>(8);
+struct CUmemFabricHandle {
+    std::array<unsigned char, 64> data;
+};
 #endif
 
 #if CUDA_VERSION < 12080

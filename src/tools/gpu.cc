@@ -6,7 +6,7 @@
 
 #if ZIPC_HAVE_CUDA
 
-#include <cuda.h>
+#include "cuda/toolkit.h"
 
 #define CUDA(function) ZIPC_FIND(driver_, function)
 

@@ -1,3 +1,6 @@
+// UCX's device code needs Volta or later, and CUDA 12 also compiles for earlier GPUs.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
+
 #include <ucp/api/device/ucp_device_impl.h>
 
 // Puts the start of the first local element into the first remote one at `offset`, and then counts
@@ -13,3 +16,5 @@ extern "C" __global__ void put_and_count(ucp_device_local_mem_list_h local,
                                                                   UCP_DEVICE_FLAG_NODELAY, nullptr);
     }
 }
+
+#endif

@@ -21,6 +21,7 @@ test_fake_cuda_libcuda_so_1_SOURCES = \
 	test/fake_cuda/contexts.cc \
 	test/fake_cuda/control.h \
 	test/fake_cuda/copies.cc \
+	test/fake_cuda/cuda13.h \
 	test/fake_cuda/driver.h \
 	test/fake_cuda/machine.cc \
 	test/fake_cuda/machine.h \

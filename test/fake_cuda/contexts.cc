@@ -295,7 +295,7 @@ CUresult cuDeviceTotalMem(std::size_t* bytes, CUdevice device)
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device)
 {
     return on_device("cuDeviceGetAttribute", device, [&] {
-        switch (attribute) {
+        switch (static_cast<int>(attribute)) {  // An older toolkit's enumeration lacks some.
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
             *value = 9;
             break;

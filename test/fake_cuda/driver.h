@@ -7,6 +7,7 @@
 
 #pragma GCC visibility push(default)
 #include "fake_cuda/control.h"
+#include "fake_cuda/cuda13.h"
 #pragma GCC visibility pop
 
 #include <condition_variable>

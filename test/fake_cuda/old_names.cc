@@ -1,6 +1,6 @@
-// What the CUDA modules of older UCX releases import, and CUDA 13's header has renamed or dropped.
+// What programs built for older toolkits import, and CUDA 13's header has renamed or dropped.
 
-#include <cuda.h>
+#include "fake_cuda/cuda13.h"
 
 #undef cuDeviceGetUuid
 #undef cuGetProcAddress
@@ -11,6 +11,11 @@ extern "C" {
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device)
 {
     return cuDeviceGetUuid_v2(uuid, device);
+}
+
+CUresult cuCtxCreate_v2(CUcontext* handle, unsigned flags, CUdevice device)
+{
+    return cuCtxCreate(handle, nullptr, flags, device);
 }
 
 CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint64_t flags)
