@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import os
 import weakref
 from typing import Any, Protocol
 
@@ -35,13 +36,17 @@ class TorchTensor:
         self.torch.cuda.synchronize()
 
     def read(self) -> bytes:
-        return bytes(self.tensor.cpu().numpy())
+        return bytes(self.tensor.cpu().numpy().tobytes())
 
 
 class Torch:
     def __init__(self) -> None:
         self.torch = importlib.import_module("torch")
         self.torch.cuda.synchronize()  # Makes the context current, before UCX looks for it.
+        self.allocate(1)
+        wanted = "expandable_segments:True" in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
+        if self.torch.cuda.memory_snapshot()[0].get("is_expandable", False) != wanted:
+            raise RuntimeError("PyTorch has not followed PYTORCH_CUDA_ALLOC_CONF")
 
     def allocate(self, size: int) -> Tensor:
         return TorchTensor(self.torch, size)
@@ -61,7 +66,7 @@ class CupyTensor:
         self.array.device.synchronize()
 
     def read(self) -> bytes:
-        return bytes(self.array.get())
+        return bytes(self.array.get().tobytes())
 
 
 class Cupy:
