@@ -34,7 +34,7 @@ TEST_F(GraphCapture, SurvivesAWholeSessionOnAnotherThread)
         };
         run_pair(owner, [&](const Wire& wire) {
             set_variable("UCX_ZIPC_CUDA_BATCH", "y");
-            set_variable("UCX_ZIPC_CUDA_KERNEL", "y");
+            use_gather_kernel_if_built();
             const Gpu gpu;
             const GpuBuffer local(MiB);
             while_capturing([&] {

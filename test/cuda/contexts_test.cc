@@ -123,7 +123,7 @@ TEST_F(GpuContexts, ApplicationsOwnContextsAreDestroyedAndMadeAnew)
     };
     run_pair(owner, [&](const Wire& wire) {
         set_variable("UCX_ZIPC_CUDA_BATCH", "y");
-        set_variable("UCX_ZIPC_CUDA_KERNEL", "y");
+        use_gather_kernel_if_built();
         const GpuPeer peer(wire);
         in_own_contexts([&](std::uint64_t round) {
             const UctRemote remote = peer.receive_window(wire);

@@ -78,6 +78,17 @@ TEST_F(GpuBadInput, InvalidSettingIsRefusedByName)
     });
 }
 
+TEST_F(GpuBadInput, KernelSettingIsWarnedOfOnlyInABuildWithoutNvcc)
+{
+    run_alone([] {
+        set_variable("UCX_ZIPC_CUDA_BATCH", "y");
+        set_variable("UCX_ZIPC_CUDA_KERNEL", "y");
+        const Gpu gpu;
+        const UctSession session("zipc_cuda");
+        EXPECT_TRUE(has_gather_kernel() || logged_once("built without nvcc"));
+    });
+}
+
 TEST_F(GpuBadInput, PeerGoneFirstFailsLaterTransfersAndTellsTheHandlerOnce)
 {
     for (const bool crashes : {false, true}) {
@@ -267,9 +278,9 @@ TEST_P(EachCallFails, NothingLeaksHangsOrArrivesWrong)
             wire, in_owner, [] {}, [&] { offer(wire, buffer); }, [] {});
     };
     run_pair(owner, [&](const Wire& wire) {
-        for (const char* name : {"BATCH", "KERNEL", "SPLIT"}) {
-            set_variable(std::string("UCX_ZIPC_CUDA_") + name, "y");
-        }
+        use_gather_kernel_if_built();
+        set_variable("UCX_ZIPC_CUDA_BATCH", "y");
+        set_variable("UCX_ZIPC_CUDA_SPLIT", "y");
         set_variable("UCX_ZIPC_CUDA_SPLIT_THRESH", "1m");
         set_variable("UCX_ZIPC_CUDA_STREAMS", "2");
         const Gpu gpu;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/driver_spy.h"
+#include "cuda/gather_image.h"
 #include "fake_cuda/control.h"
 #include "support/fixture.h"
 #include "support/gpu_transfers.h"
@@ -22,6 +23,17 @@ inline constexpr const char* no_gpu_rma = "before 1.16, UCP has no puts or gets 
 // Older releases' own cuda_copy does not know virtual memory.
 inline constexpr bool ucp_knows_virtual_memory = ZIPC_SINCE(18);
 inline constexpr const char* no_virtual_memory = "before 1.18, UCP does not know virtual memory";
+
+// A build without nvcc has no gather kernel, and warns if it is asked for.
+inline bool has_gather_kernel()
+{
+    return cuda::gather_image().size != 0;
+}
+
+inline void use_gather_kernel_if_built()
+{
+    set_variable("UCX_ZIPC_CUDA_KERNEL", has_gather_kernel() ? "y" : "n");
+}
 
 inline constexpr const char* without_cuda_ipc = "zipc,zipc_cuda,cuda_copy,self";
 inline constexpr std::array shareable_kinds{GpuMemory::legacy, GpuMemory::virtual_by_file,

@@ -17,6 +17,13 @@ struct Switches {
 
 class Switched : public GpuTest, public testing::WithParamInterface<Switches> {
 protected:
+    void SetUp() override
+    {
+        if (GetParam().name == std::string_view("kernel") && !has_gather_kernel()) {
+            GTEST_SKIP() << "needs a build with nvcc";
+        }
+    }
+
     static void apply()
     {
         for (const auto& [name, value] : GetParam().variables) {

@@ -153,11 +153,15 @@ TEST_P(EndingWhileAKernelSpins, APeersDeathIsReportedAndUcxClosesAndTheProcessEx
     for (const bool closes_ucx : {false, true}) {
         run_pair(owner, [&](const Wire& wire) {
             set_variable("UCX_ZIPC_CUDA_BATCH", "y");
-            set_variable("UCX_ZIPC_CUDA_KERNEL", "y");
+            use_gather_kernel_if_built();
             const Gpu gpu;
             const GpuBuffer local(size);
             SpinningKernel kernel;
-            std::optional<UcpSession> context(std::in_place);  // It changes UCX's hooks at its end.
+            // It changes UCX's hooks at its end. Left open, it looks like a leak to a sanitizer.
+            std::optional<UcpSession> context;
+            if (closes_ucx || !has_sanitizer) {
+                context.emplace();
+            }
             std::optional<GpuPeer> peer(wire);
             kernel.start();
             unsigned failures = 0;

@@ -22,8 +22,11 @@ void fuzz_keys(Subject& subject, Input& input)
 {
     const Key& honest = input.pick(subject.keys());
     const PackedKey packed = forged_key(subject, honest, input);
-    const Key key{
-        packed.kind, packed.owner, {packed.slot, packed.window}, {packed.base, packed.length}};
+    const Key key{packed.kind,
+                  packed.owner,
+                  {packed.slot, packed.window},
+                  {packed.base, packed.length},
+                  packed.memory_class};
     const bool is_ours = blob_of(pack_key(key)) == blob_of(packed) &&
                          key.kind == MemoryKind::host && key.owner == honest.owner;
     const bool is_live = is_ours && subject.offers(key.window, key.range);
