@@ -37,7 +37,7 @@ test_on_wheel() {
 # test_toolkit RELEASE [CONFIGURE_OPTION...]
 test_toolkit() {
     local filter='DriverContract*:Switched*:GpuUcp.*:DeviceApi.*:GpuBadInput.*:GpuContexts.*'
-    SUITES=cuda GTEST_FILTER=$filter:GraphCapture.*:EachCallFails.*:*KernelSpins* \
+    SUITES=cuda GTEST_FILTER="$filter:GraphCapture.*:EachCallFails.*:*KernelSpins*" \
         MAKEFLAGS=EXTRA_PROGRAMS=gpu-probe run_tests "cuda-$1" "toolkit-$1" --with-ucx="$ucx122" \
         --with-cuda="$work/cuda-$1" --with-clients=no CXXFLAGS=-O1 "${@:2}"
 }

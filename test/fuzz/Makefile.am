@@ -11,7 +11,7 @@ EXTRA_DIST += \
 	test/fuzz/mock_owner.h \
 	test/fuzz/packet.cc \
 	test/fuzz/packet.h \
-	test/fuzz/run.sh \
+	test/fuzz/ignore.txt test/fuzz/run.sh \
 	test/fuzz/subject.cc \
 	test/fuzz/subject.h \
 	test/fuzz/targets.h
