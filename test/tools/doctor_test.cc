@@ -6,7 +6,7 @@
 namespace zipc::test {
 namespace {
 
-class Doctor : public ShellTest {
+class Doctor : public ManyProcessesTest {
 protected:
     // Gives each finding of the JSON as a line: "CHECK VERDICT: TEXT => REMEDY".
     [[nodiscard]] Output diagnosis(const std::string& before, const std::string& options = "") const

@@ -11,7 +11,7 @@ struct PerftestRun {
     std::vector<std::size_t> sizes;
 };
 
-class Perftest : public ShellTest, public testing::WithParamInterface<PerftestRun> {};
+class Perftest : public ManyProcessesTest, public testing::WithParamInterface<PerftestRun> {};
 
 constexpr std::size_t largest = 256 * MiB;
 const std::vector<PerftestRun> perftest_runs{{"put_bw", "short", {8, MiB}},
