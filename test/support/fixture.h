@@ -32,6 +32,21 @@ private:
     ScratchDirectory scratch_;
 };
 
+// UCX 1.22 takes 0.4 s in each process to install its usual hooks for mmap. While this lives, new
+// processes take the other kind. Older releases start quickly anyway, and 1.13 hangs with that kind.
+class QuickHooks {
+public:
+    QuickHooks()
+    {
+        if (!ZIPC_NEEDS_PRELOAD) {
+            set_variable("UCX_MEM_MMAP_HOOK_MODE", "reloc");
+        }
+    }
+    QuickHooks(const QuickHooks&) = delete;
+    QuickHooks& operator=(const QuickHooks&) = delete;
+    ~QuickHooks() { ::unsetenv("UCX_MEM_MMAP_HOOK_MODE"); }
+};
+
 // Like die(), but an expectation that has failed so far still fails the test.
 [[noreturn]] void crash();
 

@@ -14,12 +14,9 @@ protected:
     }
 };
 
-// UCX 1.22 takes 0.4 s in each process to install its usual hooks for mmap. These tests start many
-// processes and depend on no unmap event, so they ask for the other kind of hook.
+// Its tests start many processes, and depend on no unmap event.
 class ManyProcessesTest : public ShellTest {
-protected:
-    ManyProcessesTest() { set_variable("UCX_MEM_MMAP_HOOK_MODE", "reloc"); }
-    ~ManyProcessesTest() override { ::unsetenv("UCX_MEM_MMAP_HOOK_MODE"); }
+    const QuickHooks hooks_;
 };
 
 }  // namespace zipc::test
