@@ -54,6 +54,9 @@ trap 'kill_case; rm -rf "$scratch"' EXIT
 unset UCX_TLS
 export ZIPC=$here/zipc/bin/zipc TOOLS_OF_UCX=$here/bin UCX_NET_DEVICES=lo UCX_LOG_FILE=stderr
 export PYTHONDONTWRITEBYTECODE=1
+# A test that gives up root loads it first, since another user may be unable to read this folder.
+MODULE=$(find "$here/zipc" -type f -name 'libuct_zipc.so.*' | head -n 1)
+export MODULE
 driver=()
 ! "$is_fake" || driver=("$here/fake/run")
 launcher=("${driver[@]}" "$ZIPC" run)
