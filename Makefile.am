@@ -4,8 +4,8 @@ AM_CPPFLAGS = -I$(srcdir)/src -I$(srcdir)/test -include $(builddir)/config.h \
 AM_CXXFLAGS = $(WARNING_FLAGS) -pthread -fvisibility=hidden -fvisibility-inlines-hidden
 dist_doc_DATA = README.md
 manualdir = $(docdir)/docs
-dist_manual_DATA = docs/architecture.md docs/bench.svg docs/containers.md docs/gpu.md \
-	docs/gpu-testing.md docs/guarantees.md docs/install.md docs/performance.md docs/selecting.md \
+dist_manual_DATA = docs/architecture.md docs/bench.svg docs/capabilities.md docs/containers.md \
+	docs/gpu.md docs/gpu-testing.md docs/guarantees.md docs/install.md docs/performance.md docs/selecting.md \
 	docs/settings.md docs/testing.md docs/troubleshooting.md docs/ucx-releases.md
 clientsdir = $(manualdir)/clients
 dist_clients_DATA = docs/clients/mpi4py.md docs/clients/mpich.md docs/clients/nixl.md \

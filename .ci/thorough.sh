@@ -66,9 +66,11 @@ thorough() {
     in_background models test/models/check.sh
     models_job=$!
 
+    DIFFERENTIAL_SEED=1000 DIFFERENTIAL_SECONDS=300 SUITES=differential \
+        run_tests differential ucx122 "${ucx122_options[@]}"
     test_on_wheel nixl-1.5 'transport fault cuda'
     test_on_wheel nixl cuda
-    SUITES='unit transport fault cuda' with_asan run_tests asan asan --with-ucx="$work/ucx-1.20" \
+    SUITES='unit transport fault differential cuda' with_asan run_tests asan asan --with-ucx="$work/ucx-1.20" \
         --with-cuda --with-clients=no CXXFLAGS="$asan_flags"
     test_threads
     OTHER_UCX=$ucx122 GTEST_FILTER='-*Benchmark*' MAKEFLAGS='EXTRA_PROGRAMS= MPI_LOADS=' \

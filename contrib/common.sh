@@ -66,6 +66,7 @@ compile_by_folder() {
         for entry in 'libzipc_core_la lo src/host src/cuda src/window src/uct' 'zipc o src/tools' \
             'unit_tests o test/unit' 'transport_tests o test/transport' 'fault_tests o test/faults' \
             'tool_tests o test/tools' 'client_tests o test/clients' 'cuda_tests_test o test/cuda' \
+            'differential_tests o test/differential' 'libstand_in_la lo test/stand_in' \
             'zipc_soak o contrib/soak'; do
             read -r target suffix folders <<<"$entry"
             objects=$(make_variable "$1" "${target}_OBJECTS")
@@ -81,6 +82,7 @@ compile_by_folder() {
 include Makefile
 -include $(wildcard .deps/all_*.Po .deps/all_*.Plo)
 all_test_%.o: CXXFLAGS += -O0
+all_test_%.lo: CXXFLAGS += -O0
 all_src_tools.o: CXXFLAGS += -O0 $(zipc_CPPFLAGS)
 END
     } >"$1/GNUmakefile"

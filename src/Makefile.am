@@ -3,6 +3,8 @@ noinst_LTLIBRARIES = libzipc_core.la
 libzipc_core_la_SOURCES = \
 	src/base/alarm.h \
 	src/base/bytes.h \
+	src/base/causes.cc \
+	src/base/causes.h \
 	src/base/clock.h \
 	src/base/counters.cc \
 	src/base/counters.h \
@@ -20,6 +22,8 @@ libzipc_core_la_SOURCES = \
 	src/base/log.h \
 	src/base/mapping.cc \
 	src/base/mapping.h \
+	src/base/memory_map.cc \
+	src/base/memory_map.h \
 	src/base/own_memory.cc \
 	src/base/own_memory.h \
 	src/base/report.cc \
@@ -81,6 +85,8 @@ libzipc_core_la_SOURCES = \
 	src/uct/departures.h \
 	src/uct/domain_thunks.h \
 	src/uct/endpoint_thunks.h \
+	src/uct/exit.cc \
+	src/uct/exit.h \
 	src/uct/iface_thunks.h \
 	src/uct/io_vector.h \
 	src/uct/objects.cc \
@@ -89,6 +95,7 @@ libzipc_core_la_SOURCES = \
 	src/uct/release.cc \
 	src/uct/release.h \
 	src/uct/releases.h \
+	src/uct/sent_keys.h \
 	src/uct/shared_runtime.h \
 	src/uct/transport.h \
 	src/uct/vfs.cc \
@@ -205,6 +212,8 @@ libzipc_core_la_SOURCES += \
 	src/cuda/refusals.h \
 	src/cuda/remote_key.cc \
 	src/cuda/remote_key.h \
+	src/cuda/revocable_puts.cc \
+	src/cuda/revocable_puts.h \
 	src/cuda/runtime.cc \
 	src/cuda/runtime.h \
 	src/cuda/staging.cc \

@@ -29,12 +29,23 @@ libfixture_a_SOURCES = \
 	test/support/logs.cc test/support/logs.h \
 	test/support/namespaces.cc test/support/namespaces.h \
 	test/support/party.cc test/support/party.h \
+	test/support/shared.h \
 	test/support/shell.cc test/support/shell.h \
 	test/support/shell_test.h \
+	test/support/stand_in.h \
 	test/support/user_memory.cc test/support/user_memory.h
 TEST_LIBS = libfixture.a libsessions.a $(CORE_LIBS) $(UCP_LIBS) -lgtest
 
-check_PROGRAMS = unit-tests transport-tests fault-tests tool-tests
+# The -rpath makes libtool build a shared object, though it is never installed.
+check_LTLIBRARIES = libstand_in.la
+libstand_in_la_SOURCES = \
+	test/stand_in/component.cc \
+	test/stand_in/iface.cc \
+	test/stand_in/transport.h
+libstand_in_la_LIBADD = $(CORE_LIBS)
+libstand_in_la_LDFLAGS = -module -avoid-version -rpath $(abs_builddir) $(UCX_LDFLAGS)
+
+check_PROGRAMS = unit-tests transport-tests fault-tests differential-tests tool-tests
 unit_tests_SOURCES = \
 	test/unit/base_test.cc \
 	test/unit/batch_test.cc \
@@ -50,20 +61,42 @@ unit_tests_LDFLAGS = $(UCX_LDFLAGS)
 
 transport_tests_SOURCES = \
 	test/transport/abi_test.cc \
+	test/transport/adjacent_test.cc \
+	test/transport/allocation_test.cc \
 	test/transport/atomics_test.cc \
 	test/transport/bad_input_test.cc \
 	test/transport/batching_test.cc \
 	test/transport/cache_test.cc \
+	test/transport/claims_test.cc \
 	test/transport/field_faults_test.cc \
 	test/transport/message_test.cc \
 	test/transport/model_test.cc \
+	test/transport/order_test.cc \
+	test/transport/other_transports_test.cc \
 	test/transport/process_test.cc \
+	test/transport/remapping_test.cc \
 	test/transport/rma_test.cc \
 	test/transport/served_test.cc \
 	test/transport/ucp_test.cc \
 	test/transport/user_mapping_test.cc
 transport_tests_LDADD = $(TEST_LIBS)
 transport_tests_LDFLAGS = $(UCX_LDFLAGS)
+
+differential_tests_SOURCES = \
+	test/differential/board.h \
+	test/differential/differential_test.cc \
+	test/differential/generator.cc \
+	test/differential/messages.cc \
+	test/differential/one_sided.cc \
+	test/differential/process.cc \
+	test/differential/process.h \
+	test/differential/program.h \
+	test/differential/region.h \
+	test/differential/run.cc \
+	test/differential/run.h \
+	test/differential/text.cc
+differential_tests_LDADD = $(TEST_LIBS)
+differential_tests_LDFLAGS = $(UCX_LDFLAGS)
 
 tool_tests_SOURCES = \
 	test/tools/adopt_test.cc \
@@ -73,6 +106,7 @@ tool_tests_SOURCES = \
 	test/tools/installed_test.cc \
 	test/tools/launcher_test.cc \
 	test/tools/perftest_test.cc \
+	test/tools/released_interface_test.cc \
 	test/tools/stat_test.cc
 tool_tests_LDADD = $(TEST_LIBS)
 tool_tests_LDFLAGS = $(UCX_LDFLAGS)
@@ -83,12 +117,17 @@ fault_tests_SOURCES = \
 	test/faults/guest_test.cc \
 	test/faults/interposer.cc \
 	test/faults/interposer.h \
+	test/faults/invalidation_test.cc \
 	test/faults/leftover_test.cc \
 	test/faults/limit_test.cc \
+	test/faults/noise_test.cc \
+	test/faults/older_system_test.cc \
 	test/faults/peer.cc \
 	test/faults/peer.h \
+	test/faults/shortage_test.cc \
 	test/faults/stranger_test.cc \
-	test/faults/system_call_test.cc
+	test/faults/system_call_test.cc \
+	test/faults/ucp_limits_test.cc
 fault_tests_LDADD = $(TEST_LIBS)
 fault_tests_LDFLAGS = $(UCX_LDFLAGS)
 
@@ -102,6 +141,7 @@ cuda_tests_test_SOURCES = \
 	test/cuda/cache_test.cc \
 	test/cuda/caching_allocator.cc \
 	test/cuda/caching_allocator.h \
+	test/cuda/claims_test.cc \
 	test/cuda/contexts_test.cc \
 	test/cuda/contract_test.cc \
 	test/cuda/cost_test.cc \
@@ -144,6 +184,7 @@ LOG_COMPILER = "$$ZIPC" run
 AM_TESTS_ENVIRONMENT = export UCX_TLS=zipc,self UCX_NET_DEVICES=lo ZIPC='$(STAGED_ZIPC)' \
 	STAGE='$(abs_builddir)/stage' BUILD='$(abs_builddir)' SOURCE='$(abs_srcdir)' \
 	MODULE='$(abs_builddir)/stage$(moduledir)/libuct_zipc.so.0' \
+	STAND_IN_MODULE='$(abs_builddir)/.libs/libstand_in.so' \
 	TOOLS_OF_UCX='$(UCX_BINDIR)' BENCHMARK="$(BENCHMARK)" MAKE_BUNDLE="$(MAKE_BUNDLE)" \
 	CUDA_PREFIX='$(CUDA_PREFIX)' LD_PRELOAD="$$SANITIZER_RUNTIME";
 else

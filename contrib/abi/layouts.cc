@@ -285,6 +285,17 @@ void print_parameters()
         VALUE(Type::invalidate, UCT_MD_MEM_DEREG_FLAG_INVALIDATE);
     }
     {
+        STRUCTURE(PackParams, uct_md_mkey_pack_params_t);
+        FIELD(flags);
+        VALUE(Type::has_flags, UCT_MD_MKEY_PACK_FIELD_FLAGS);
+#if TREE_MINOR >= 15
+        VALUE(Type::invalidate_rma, UCT_MD_MKEY_PACK_FLAG_INVALIDATE_RMA);
+        VALUE(Type::invalidate_amo, UCT_MD_MKEY_PACK_FLAG_INVALIDATE_AMO);
+#else
+        VALUE(Type::invalidate_rma, UCT_MD_MKEY_PACK_FLAG_INVALIDATE);
+#endif
+    }
+    {
         STRUCTURE(ReachableParams, uct_iface_is_reachable_params_t);
         FIELD(device_addr);
         FIELD(iface_addr);

@@ -3,8 +3,10 @@
 #include "base/fork.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <utility>
 
 namespace zipc {
@@ -45,5 +47,14 @@ public:
 private:
     int number_ = -1;
 };
+
+// Gives the calling thread a table of descriptors of its own: an empty one from Linux 5.9, and a
+// copy before that. False if a seccomp filter forbids it, as Docker's does before 5.9.
+[[nodiscard]] inline bool leave_shared_descriptors() noexcept
+{
+    constexpr long close_range = 436;      // On every architecture; older headers lack it.
+    constexpr unsigned unshare_first = 2;  // CLOSE_RANGE_UNSHARE
+    return ::syscall(close_range, 0, UINT32_MAX, unshare_first) == 0 || ::unshare(CLONE_FILES) == 0;
+}
 
 }  // namespace zipc

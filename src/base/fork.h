@@ -11,6 +11,11 @@ namespace zipc {
 // Call before creating anything that a child must not inherit.
 void watch_forks() noexcept;
 void close_in_children(int descriptor) noexcept;
+
+// For a descriptor that UCX has been given. A child inherits UCX's table of those, which refuses a
+// number that it lists already. So the child keeps the number, on a file that does nothing.
+void reserve_in_children(int descriptor) noexcept;
+
 void forget_descriptor(int descriptor) noexcept;
 
 // Remembers which process made an object.

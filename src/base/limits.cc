@@ -60,12 +60,13 @@ Outcome check_spare_address_space(std::size_t size)
 
 bool has_strict_accounting() noexcept
 {
-    static const bool is_strict = [] {
+    static std::atomic<char> known_mode{0};
+    char mode = known_mode;
+    if (mode == 0) {
         const Descriptor setting(::open("/proc/sys/vm/overcommit_memory", O_RDONLY | O_CLOEXEC));
-        char mode = 0;
-        return ::read(setting.get(), &mode, 1) == 1 && mode == '2';
-    }();
-    return is_strict;
+        known_mode = ::read(setting.get(), &mode, 1) == 1 ? mode : 0;
+    }
+    return mode == '2';
 }
 
 }  // namespace zipc

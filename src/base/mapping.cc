@@ -12,20 +12,37 @@ namespace {
 
 constexpr std::size_t huge_page = 2 * MiB;
 
+std::byte* map_near(std::byte* wish, std::size_t size, Access access, int flags, int file,
+                    std::size_t offset)
+{
+    auto* start =
+        ::mmap(wish, size, static_cast<int>(access), flags, file, static_cast<off_t>(offset));
+    return start != MAP_FAILED ? static_cast<std::byte*>(start) : nullptr;
+}
+
 // Tries to start a large shared mapping where a fault's pages do, or each aligned block in it would
 // take two faults. The kernel fills the address space downwards, so the room below is mostly free.
 std::byte* map_aligned(std::size_t size, Access access, int flags, int file, std::size_t offset)
 {
-    const auto map_near = [&](std::byte* wish) {
-        auto* start =
-            ::mmap(wish, size, static_cast<int>(access), flags, file, static_cast<off_t>(offset));
-        return start != MAP_FAILED ? static_cast<std::byte*>(start) : nullptr;
-    };
-    std::byte* start = map_near(nullptr);
+    std::byte* start = map_near(nullptr, size, access, flags, file, offset);
     const std::size_t excess = raw(address_of(start)) % Mapping::fault_size;
     const bool moves = excess != 0 && size >= huge_page && flags == MAP_SHARED &&
                        access == Access::read_write && ::munmap(start, size) == 0;
-    return moves ? map_near(start - excess) : start;
+    return moves ? map_near(start - excess, size, access, flags, file, offset) : start;
+}
+
+Result<Descriptor> seal_at_size(Descriptor file, std::size_t size)
+{
+    if (const Outcome fits = check_file_size(size, "shared memory"); !fits) {
+        return fits.error();
+    }
+    if (::ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
+        (has_strict_accounting() &&
+         TEMP_FAILURE_RETRY(::fallocate(file.get(), 0, 0, static_cast<off_t>(size))) != 0) ||
+        ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+        return system_failure("create shared memory");
+    }
+    return file;
 }
 
 }  // namespace
@@ -37,17 +54,24 @@ std::size_t page_size() noexcept
 
 Result<Descriptor> make_shared_file(const char* label, std::size_t size)
 {
-    if (const Outcome fits = check_file_size(size, "shared memory"); !fits) {
-        return fits.error();
-    }
     Descriptor file(::memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (!file.valid() || ::ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
-        (has_strict_accounting() &&
-         TEMP_FAILURE_RETRY(::fallocate(file.get(), 0, 0, static_cast<off_t>(size))) != 0) ||
-        ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-        return system_failure("create shared memory");
+    return file.valid() ? seal_at_size(std::move(file), size)
+                        : system_failure("create shared memory");
+}
+
+Result<Descriptor> make_huge_page_file(const char* label, std::size_t size)
+{
+    const Error too_small = failure(UCS_ERR_UNSUPPORTED, "it is less than half of a huge page");
+    if (size < huge_page / 2) {
+        return too_small;
     }
-    return file;
+    Descriptor file(::memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING | MFD_HUGETLB));
+    struct stat facts {};
+    if (!file.valid() || ::fstat(file.get(), &facts) != 0) {
+        return system_failure("create shared memory on huge pages");
+    }
+    const auto page = static_cast<std::size_t>(facts.st_blksize);
+    return size < page / 2 ? too_small : seal_at_size(std::move(file), round_up(size, page));
 }
 
 Result<std::size_t> sealed_size(const Descriptor& file)
@@ -60,9 +84,12 @@ Result<std::size_t> sealed_size(const Descriptor& file)
     return static_cast<std::size_t>(info.st_size);
 }
 
-Result<Mapping> Mapping::map(std::size_t size, Access access, int flags, int descriptor)
+Result<Mapping> Mapping::map(std::size_t size, Access access, int flags, int descriptor,
+                             std::optional<Address> fixed)
 {
-    std::byte* start = map_aligned(size, access, flags, descriptor, 0);
+    std::byte* start = fixed ? map_near(reinterpret_cast<std::byte*>(raw(*fixed)), size, access,
+                                        flags | MAP_FIXED, descriptor, 0)
+                             : map_aligned(size, access, flags, descriptor, 0);
     if (start == nullptr) {
         return system_failure("map memory");
     }
@@ -74,7 +101,7 @@ Result<Mapping> Mapping::map(std::size_t size, Access access, int flags, int des
 }
 
 Result<Mapping> Mapping::of_file(const Descriptor& file, std::size_t size, Access access,
-                                 OnFork on_fork)
+                                 OnFork on_fork, std::optional<Address> fixed)
 {
     const auto file_size = sealed_size(file);
     if (!file_size) {
@@ -84,16 +111,22 @@ Result<Mapping> Mapping::of_file(const Descriptor& file, std::size_t size, Acces
         return failure(UCS_ERR_INVALID_PARAM, "a peer sent %zu bytes of shared memory, not %zu",
                        *file_size, size);
     }
-    auto mapping = map(size, access, MAP_SHARED, file.get());
+    auto mapping = map(size, access, MAP_SHARED, file.get(), fixed);
     if (mapping && on_fork == OnFork::drop) {
-        ::madvise(mapping->data(), size, MADV_DONTFORK);
+        mapping->keep_from_children_and_dumps();
     }
     return mapping;
 }
 
-Result<Mapping> Mapping::of_private_memory(std::size_t size)
+Result<Mapping> Mapping::of_private_memory(std::size_t size, std::optional<Address> fixed)
 {
-    return map(size, Access::read_write, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    return map(size, Access::read_write, MAP_PRIVATE | MAP_ANONYMOUS, -1, fixed);
+}
+
+void Mapping::keep_from_children_and_dumps() const noexcept
+{
+    ::madvise(data(), size(), MADV_DONTFORK);
+    ::madvise(data(), size(), MADV_DONTDUMP);
 }
 
 Result<Mapping> Mapping::of_page_near(Address wish)
@@ -116,8 +149,9 @@ Result<Mapping> Mapping::of_unsealed_file(int file, std::size_t offset, std::siz
     if (start == nullptr) {
         return system_failure("map a peer's shared file");
     }
-    ::madvise(start, size, MADV_DONTFORK);
-    return Mapping({start, size});
+    Mapping mapping({start, size});
+    mapping.keep_from_children_and_dumps();
+    return mapping;
 }
 
 Result<Mapping> Mapping::of_segment(int system_v_id)
@@ -130,7 +164,7 @@ Result<Mapping> Mapping::of_segment(int system_v_id)
     }
     Mapping mapping({static_cast<std::byte*>(start), round_up(facts.shm_segsz, page_size())});
     mapping.is_segment_ = true;
-    ::madvise(start, mapping.size(), MADV_DONTFORK);
+    mapping.keep_from_children_and_dumps();
     return mapping;
 }
 

@@ -7,6 +7,8 @@
 
 #include <sys/mman.h>
 
+#include <optional>
+
 namespace zipc {
 
 std::size_t page_size() noexcept;
@@ -15,12 +17,17 @@ std::size_t page_size() noexcept;
 // no name in any directory, so it ends with its last user, however that one ends.
 Result<Descriptor> make_shared_file(const char* label, std::size_t size);
 
+// The same from the pool of huge pages, with its size rounded up to whole ones. It fails if that
+// would more than double the size. Whether the pool has the pages shows only when it is mapped.
+Result<Descriptor> make_huge_page_file(const char* label, std::size_t size);
+
 // The size of a file that a peer sent. Unsealed files are refused: they could raise SIGBUS.
 Result<std::size_t> sealed_size(const Descriptor& file);
 
 enum class Access { read_only = PROT_READ, read_write = PROT_READ | PROT_WRITE };
 
-// A child inherits the application's memory, but must not keep peers' memory alive.
+// A child inherits the application's memory, but must not keep peers' memory alive. What a child
+// drops is left out of core dumps too.
 enum class OnFork { drop, keep };
 
 // Owns a range of mapped memory.
@@ -28,9 +35,12 @@ class Mapping {
 public:
     static constexpr std::size_t fault_size = 64 * KiB;  // What one fault on shared memory maps.
 
+    // With `fixed`, each replaces whatever is mapped at that address.
     static Result<Mapping> of_file(const Descriptor& file, std::size_t size, Access access,
-                                   OnFork on_fork = OnFork::drop);
-    static Result<Mapping> of_private_memory(std::size_t size);
+                                   OnFork on_fork = OnFork::drop,
+                                   std::optional<Address> fixed = std::nullopt);
+    static Result<Mapping> of_private_memory(std::size_t size,
+                                             std::optional<Address> fixed = std::nullopt);
 
     // A private page that no child inherits, at that address if it is free.
     static Result<Mapping> of_page_near(Address wish);
@@ -66,7 +76,9 @@ public:
 
 private:
     explicit Mapping(Bytes bytes) noexcept : bytes_(bytes) {}
-    static Result<Mapping> map(std::size_t size, Access access, int flags, int descriptor);
+    static Result<Mapping> map(std::size_t size, Access access, int flags, int descriptor,
+                               std::optional<Address> fixed);
+    void keep_from_children_and_dumps() const noexcept;
 
     Bytes bytes_;
     bool is_segment_ = false;

@@ -24,6 +24,9 @@ Error system_failure(const char* action, int code)
     if (code == EMFILE || code == ETOOMANYREFS) {
         status = UCS_ERR_EXCEEDS_LIMIT;
         remedy = "; raise the limit with 'ulimit -n'";
+    } else if (code == ENFILE) {
+        status = UCS_ERR_EXCEEDS_LIMIT;
+        remedy = "; raise fs.file-max with sysctl";
     } else if (code == ENOMEM || code == ENOBUFS) {
         status = UCS_ERR_NO_MEMORY;
         remedy = "; check the job's memory limit, 'ulimit -v' and vm.max_map_count";

@@ -27,6 +27,13 @@ inline Error quiet_failure(ucs_status_t status)
 // Describes a failed system call as "cannot <action>: ...", with the remedy where errno shows one.
 [[gnu::cold]] Error system_failure(const char* action, int code = errno);
 
+// Whether a system call with this errno may well succeed when it is tried again.
+constexpr bool is_shortage(int code) noexcept
+{
+    return code == ENOMEM || code == ENOBUFS || code == EMFILE || code == ENFILE ||
+           code == ETOOMANYREFS || code == EAGAIN || code == EINTR;
+}
+
 template <typename T>
 class [[nodiscard]] Result {
 public:

@@ -25,6 +25,16 @@ inline void order_accesses() noexcept
 #endif
 }
 
+// Keeps the loads before it ahead of the loads and stores after it, likewise.
+inline void order_loads() noexcept
+{
+#if defined(__aarch64__)
+    asm volatile("dmb ishld" ::: "memory");
+#else
+    order_accesses();
+#endif
+}
+
 // Tells the processor that this is a spin loop.
 inline void relax() noexcept
 {

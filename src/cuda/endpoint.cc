@@ -39,13 +39,9 @@ ucs_status_t Endpoint::admit(Range local, Window* registration, Target target)
     if (transfers_.failure() != UCS_OK) {
         return transfers_.failure();
     }
-    if (target.key == nullptr) {
-        return refuse(missing_key(local.length));
-    }
-    const Range access{target.address, local.length};
-    if (const RemoteWindow& window = target.key->window(); !window.admits(peer(), access)) {
+    if (const Outcome admitted = access_.admit(target, local.length); !admitted) {
         check_peer();
-        return refuse(window.refusal(peer(), access));
+        return refuse(admitted.error(), target.window_id());
     }
     const auto residence =
         registration != nullptr ? registration->residence(local) : residence_of(local);
@@ -68,7 +64,7 @@ ucs_status_t Endpoint::post_admitted(Direction direction, uct_completion_t* done
     backlog_.end_turn();
     backlog_.ask_for_progress();
     const Outcome posted = transfers_.post(direction, pieces_, done);
-    return posted ? UCS_INPROGRESS : refuse(posted.error());
+    return posted ? UCS_INPROGRESS : refuse(posted.error(), pieces_.front().target.window_id());
 }
 
 ucs_status_t Endpoint::complete_from_progress(uct_completion_t& done)
@@ -79,10 +75,10 @@ ucs_status_t Endpoint::complete_from_progress(uct_completion_t& done)
     return UCS_INPROGRESS;
 }
 
-ucs_status_t Endpoint::refuse(const Error& error)
+ucs_status_t Endpoint::refuse(const Error& error, WindowId window)
 {
     counters_.add(Counter::refused_operations);
-    return report(error);
+    return owner_->report(error, window);
 }
 
 bool Endpoint::is_ready() noexcept

@@ -64,6 +64,7 @@ private:
           iface_(iface),
           owner_(std::move(owner)),
           counters_(owner_->name()),
+          access_(owner_->id()),
           transfers_(iface.runtime(), iface.streams(), counters_, iface.next_home_channel()),
           backlog_(iface.waiting(), *this)
     {
@@ -78,6 +79,7 @@ private:
             return UCS_ERR_NO_RESOURCE;
         }
         pieces_.clear();
+        access_.start_operation();
         const ucs_status_t status =
             for_each_piece([this](Bytes local, uct_mem_h handle, Target target) {
                 return admit({address_of(local.data), local.size}, static_cast<Window*>(handle),
@@ -90,13 +92,14 @@ private:
                              uct_completion_t* done);
     ucs_status_t admit(Range local, Window* registration, Target target);
     ucs_status_t post_admitted(Direction direction, uct_completion_t* done);
-    ucs_status_t refuse(const Error& error);
+    ucs_status_t refuse(const Error& error, WindowId window = WindowId::none);
     void hold_later_operations();
     [[nodiscard]] bool is_ready() noexcept;
 
     Iface& iface_;
     const std::shared_ptr<Owner> owner_;
     Counters counters_;
+    uct::AccessCheck<RemoteKey> access_;
     TransferQueue transfers_;
     std::vector<Piece> pieces_;  // Of the operation being posted.
     bool fenced_ = false;

@@ -79,9 +79,12 @@ Outcome ExportServer::validate(const ValidationRequest& /*request*/, const Share
 Outcome ExportServer::copy(const StagedCopyRequest& request, const Shared& listed,
                            Server::Call& call)
 {
-    const auto window = exports_.node().table().read({request.slot, request.window});
+    const WindowTable& table = exports_.node().table();
+    const auto window = table.read({request.slot, request.window});
     if (!window || window->backing != request.allocation ||
-        !window->range.contains(request.range) || !exports_.is_live(*listed, request.range)) {
+        !(window->range.contains(request.range) ||
+          table.shares({MemoryKind::cuda, request.range, request.allocation})) ||
+        !exports_.is_live(*listed, request.range)) {
         return freed_memory();
     }
     const auto entered = contexts_.enter(listed->allocation.device());

@@ -108,7 +108,7 @@ Result<Address> Iface::device_endpoint() const
 unsigned Iface::progress()
 {
     if (departures_.are_due()) {
-        departures_.review<Endpoint>(endpoints());
+        departures_.review<Endpoint>(*this);
     }
     return waiting_.empty() ? 0 : waiting_.resume_all();
 }

@@ -1,6 +1,5 @@
 #include "cuda/runtime.h"
 
-#include "base/fallbacks.h"
 #include "cuda/exit_guard.h"
 #include "cuda/time_limits.h"
 
@@ -62,6 +61,7 @@ Runtime::Runtime(std::shared_ptr<Node> shared_node, std::unique_ptr<Closer> star
       imports(*node, limits),
       exports(*node, contexts, *reaper, cuda_ipc),
       server(exports, contexts, cuda_ipc),
+      revocable_puts(*node),
       // A revoked mapping that copies still hold is the reaper's to watch.
       revocations(node->on_revocation([this] { reaper->wake(); }))
 {
@@ -80,10 +80,13 @@ Result<Imports::Lease> Runtime::map(const RemoteWindow& window,
 
 void Runtime::explain_detour(const char* detour, const Error& cause) const
 {
-    const std::string line = detour + (": cannot map GPU memory of a peer: " + cause.text);
-    if (node->take_turn_to_explain(cause.text)) {
-        note_fallback(line);
-    }
+    node->explain_fallback(detour + (": cannot map GPU memory of a peer: " + cause.text));
+}
+
+ucs_status_t Runtime::wait_for_writers()
+{
+    const Outcome waited = revocable_puts.wait_for_writers();
+    return waited ? UCS_OK : report(waited.error());
 }
 
 }  // namespace zipc::cuda

@@ -3,6 +3,7 @@
 #include "cuda/config.h"
 #include "cuda/export_server.h"
 #include "cuda/opener.h"
+#include "cuda/revocable_puts.h"
 
 namespace zipc::cuda {
 
@@ -21,6 +22,9 @@ struct Runtime {
     // instead.
     void explain_detour(const char* detour, const Error& cause) const;
 
+    // Returns once nothing more can be written through a key that has been revoked.
+    ucs_status_t wait_for_writers();
+
     const Settings settings;
     const std::shared_ptr<Node> node;
     const std::unique_ptr<Closer> closer;
@@ -31,6 +35,7 @@ struct Runtime {
     Imports imports;
     Exports exports;
     ExportServer server;
+    RevocablePuts revocable_puts;
     const Subscription revocations;
 };
 

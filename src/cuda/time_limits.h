@@ -18,6 +18,10 @@ inline constexpr std::chrono::milliseconds wait_at_shutdown{500};
 // For an owner's word that its memory still exists. A stopped owner has freed nothing.
 inline constexpr std::chrono::milliseconds wait_for_validation{100};
 
+// For a peer's word that its puts with revoked keys have ended. If it is stopped, the copies that
+// it had submitted have run by then.
+inline constexpr std::chrono::milliseconds wait_for_writer{1000};
+
 // Between looks for drained copies, and for memory that was freed unseen by UCX's hooks.
 inline constexpr std::chrono::milliseconds review_period{20};
 

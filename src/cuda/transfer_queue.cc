@@ -58,6 +58,11 @@ Outcome TransferQueue::post(Direction direction, const std::vector<Piece>& piece
             return prepared;
         }
     }
+    auto revocable = begin_revocable(direction, pieces);
+    if (!revocable) {
+        return revocable.error();
+    }
+    const std::size_t first_step = steps_.size();
     if (unlikely(!unmapped_.empty())) {
         if (Outcome staged = stage(direction); !staged) {
             return staged;
@@ -68,7 +73,9 @@ Outcome TransferQueue::post(Direction direction, const std::vector<Piece>& piece
         bytes += ready.copy.length;
         append(direction, std::move(ready));
     }
-    if (done != nullptr) {
+    if (*revocable != nullptr) {
+        submit_revocable(std::move(*revocable), first_step, done);
+    } else if (done != nullptr) {
         batch_.empty() ? complete_after_all(*done) : completions_.push_back(done);
     }
     counters_.add(direction == Direction::put ? Counter::cuda_put_bytes : Counter::cuda_get_bytes,
@@ -77,6 +84,66 @@ Outcome TransferQueue::post(Direction direction, const std::vector<Piece>& piece
         submit();
     }
     return Done{};
+}
+
+// Gives null if no key is revocable.
+Result<std::unique_ptr<TransferQueue::Revocable>> TransferQueue::begin_revocable(
+    Direction direction, const std::vector<Piece>& pieces)
+{
+    std::unique_ptr<Revocable> revocable;
+    for (const Piece& piece : pieces) {
+        const RemoteWindow& window = piece.target.key->window();
+        if (likely(!window.key().is_revocable)) {
+            continue;
+        }
+        if (revocable == nullptr) {
+            revocable = std::make_unique<Revocable>();
+        }
+        if (direction == Direction::get) {
+            revocable->read.push_back(window);
+        } else if (auto put = runtime_.revocable_puts.begin(window)) {
+            revocable->written.push_back(std::move(*put));
+        } else {
+            return put.error();
+        }
+    }
+    return revocable;
+}
+
+// It waits for no batch, since its owner may have to wait for it.
+void TransferQueue::submit_revocable(std::unique_ptr<Revocable> revocable, std::size_t first_step,
+                                     uct_completion_t* done)
+{
+    submit();
+    std::vector<std::pair<std::shared_ptr<Stream>, Ticket>> copies;
+    for (std::size_t index = first_step; index < steps_.size(); ++index) {
+        if (steps_[index].stream != nullptr) {
+            copies.emplace_back(steps_[index].stream, steps_[index].ticket);
+        }
+    }
+    for (const auto& put : revocable->written) {
+        put->note_submitted([copies] {
+            return std::any_of(copies.begin(), copies.end(), [](const auto& copy) {
+                return copy.first->state_of(copy.second) == Stream::State::running;
+            });
+        });
+    }
+    steps_.push_back({nullptr, {}, done, std::move(revocable)});
+}
+
+// The owner may have reused memory whose key it revoked while the get was reading it.
+void TransferQueue::end_revocable(const Step& step)
+{
+    const auto& read = step.revocable->read;
+    if (std::all_of(read.begin(), read.end(), std::mem_fn(&RemoteWindow::is_current))) {
+        return;
+    }
+    counters_.add(Counter::refused_operations);
+    if (step.done != nullptr) {
+        uct_completion_update_status(step.done, revoked_key().status);
+    } else {
+        fail(revoked_key().status);
+    }
 }
 
 Outcome TransferQueue::prepare(Direction direction, const Piece& piece,
@@ -223,6 +290,9 @@ uct_completion_t* TransferQueue::take_finished()
                 fail(UCS_ERR_IO_ERROR);
             }
             step.stream->release_drained();
+        }
+        if (step.revocable != nullptr) {
+            end_revocable(step);
         }
         uct_completion_t* done = step.done;
         steps_.pop_front();

@@ -64,11 +64,18 @@ public:
 private:
     static constexpr std::size_t max_steps = 8192;
 
+    // What an operation with revocable keys needs until its copies have ended.
+    struct Revocable {
+        std::vector<RemoteWindow> read;
+        std::vector<std::unique_ptr<RevocablePuts::Put>> written;
+    };
+
     // Either work to wait for, or a completion to call.
     struct Step {
         std::shared_ptr<Stream> stream;
         Ticket ticket{};
         uct_completion_t* done = nullptr;
+        std::unique_ptr<Revocable> revocable{};
     };
 
     // A piece, or a part of one, with all that it needs in order to be queued.
@@ -85,6 +92,11 @@ private:
     Outcome prepare(Direction direction, const Piece& piece,
                     const std::shared_ptr<Context>& context);
     Outcome stage(Direction direction);
+    Result<std::unique_ptr<Revocable>> begin_revocable(Direction direction,
+                                                       const std::vector<Piece>& pieces);
+    void submit_revocable(std::unique_ptr<Revocable> revocable, std::size_t first_step,
+                          uct_completion_t* done);
+    void end_revocable(const Step& step);
     void append(Direction direction, Ready ready);
 
     Runtime& runtime_;

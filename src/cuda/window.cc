@@ -1,7 +1,5 @@
 #include "cuda/window.h"
 
-#include "base/fallbacks.h"
-
 namespace zipc::cuda {
 
 Result<Residence> residence_of(Range buffer)
@@ -55,9 +53,7 @@ Key Window::key(std::optional<Range> wanted)
                                       ? "slower transports will carry "
                                       : "slower transports will carry some GPU memory: ") +
                                  extent.error().text;
-        if (node.take_turn_to_explain(line)) {
-            note_fallback(line);
-        }
+        node.explain_fallback(line);
         return {MemoryKind::cuda, node.id(), {}, range_};
     }
     const auto& [range, under, listing] = **extent;

@@ -50,14 +50,12 @@ int Carrier::through_kernel(Part part) noexcept
 {
     const ProcessMemory* memory = other_.memory();
     if (memory == nullptr) {
-        return EFAULT;
+        return other_.shut_out_by() != 0 ? other_.shut_out_by() : EAGAIN;
     }
     ProcessMemory::Gather gather(*memory, direction_);
     pieces_.for_each_in(part, [&](const Piece& piece) { gather.add(piece); });
     const int code = gather.finish();
-    if (code != 0 && code != EFAULT) {
-        other_.note_shut_out(code);
-    }
+    other_.note_fault(code);
     kernel_calls_.fetch_add(gather.calls(), std::memory_order_relaxed);
     kernel_bytes_.fetch_add(part.length, std::memory_order_relaxed);
     return code;

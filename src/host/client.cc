@@ -19,11 +19,10 @@ T argument_in(const RequestRing::Slot& slot) noexcept
 // Carries out a run of requests, and checks a page only once for all of them.
 class Run {
 public:
-    Run(OwnWindows& windows, RequestRing& ring) : hold_(windows), ring_(ring) {}
+    Run(const OwnWindows::Hold& hold, RequestRing& ring) : hold_(hold), ring_(ring) {}
 
-    ucs_status_t carry_out(RequestRing::Slot& slot) noexcept
+    ucs_status_t carry_out(const RequestRing::Request& request, RequestRing::Slot& slot) noexcept
     {
-        const RequestRing::Request request = copy_from_peer(slot.request);
         const auto verb = static_cast<Verb>(request.verb);
         const std::optional<Bytes> target =
             hold_.bytes_in({request.slot, request.window}, {request.address, request.length});
@@ -86,11 +85,12 @@ private:
             copy_small(target.data, {data, target.size});
         } else {
             copy_small(data, {target.data, target.size});
+            order_loads();
         }
         return UCS_OK;
     }
 
-    const OwnWindows::Hold hold_;
+    const OwnWindows::Hold& hold_;
     RequestRing& ring_;
     std::array<Checked, 4> checked_;  // Enough for a lock, data and a flag.
     unsigned checks_ = 0;
@@ -98,13 +98,39 @@ private:
 
 }  // namespace
 
+// UCS_INPROGRESS if more is left, and UCS_ERR_UNREACHABLE if the initiator has to send the bytes.
+ucs_status_t Client::pull_part(const OwnWindows::Hold& hold, const RequestRing::Request& request,
+                               RequestRing::Pull pull) noexcept
+{
+    constexpr std::size_t part_size = 256 * KiB;
+    const std::size_t offset = pulled_;
+    const auto target =
+        hold.bytes_in({request.slot, request.window}, {request.address, pull.length});
+    if (!target || offset >= pull.length) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+    if (offset == 0 && initiators_memory_.probe() != 0) {
+        return UCS_ERR_UNREACHABLE;
+    }
+    const Bytes part = target->slice(offset, std::min(part_size, pull.length - offset));
+    ProcessMemory::Gather gather(initiators_memory_, Direction::get);
+    gather.add({part, pull.source + offset});
+    if (const int code = gather.finish(); code != 0) {
+        return code == EFAULT ? UCS_ERR_INVALID_ADDR : UCS_ERR_UNREACHABLE;
+    }
+    pulled_ = offset + part.size;
+    return pulled_ < pull.length ? UCS_INPROGRESS : UCS_OK;
+}
+
 unsigned Client::serve(OwnWindows& windows, unsigned limit, const std::function<bool()>& await_next)
 {
     const std::unique_lock token(token_, std::try_to_lock);
     if (!token) {
         return 0;
     }
-    Run run(windows, layout().requests);
+    constexpr unsigned weight_of_a_pulled_part = 8;
+    const OwnWindows::Hold hold(windows);
+    Run run(hold, layout().requests);
     unsigned count = 0;
     for (; count < limit; ++count) {
         const bool is_in_a_stream = has_request();
@@ -119,7 +145,19 @@ unsigned Client::serve(OwnWindows& windows, unsigned limit, const std::function<
             fetch_ends(reinterpret_cast<std::byte*>(raw(next.address)), next.length);
             __builtin_prefetch(&slot_at(position + 2));
         }
-        slot.state.store({position + 1, run.carry_out(slot)}, std::memory_order_release);
+        const RequestRing::Request request = copy_from_peer(slot.request);
+        const ucs_status_t status =
+            unlikely(request.has_connection) && !hold.lists(copy_from_peer(slot.connection))
+                ? UCS_ERR_INVALID_PARAM
+            : unlikely(static_cast<Verb>(request.verb) == Verb::pull)
+                ? pull_part(hold, request, argument_in<RequestRing::Pull>(slot))
+                : run.carry_out(request, slot);
+        if (status == UCS_INPROGRESS) {
+            count += weight_of_a_pulled_part - 1;
+            continue;
+        }
+        pulled_.store(0, std::memory_order_relaxed);
+        slot.state.store({position + 1, status}, std::memory_order_release);
         served_.store(position + 1, std::memory_order_relaxed);
     }
     return count;

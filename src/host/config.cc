@@ -13,7 +13,7 @@ constexpr std::size_t default_split_threshold = 1 * MiB;
 
 ucs_config_field_t* Config::fields()
 {
-    static std::array<ucs_config_field_t, 8> table{{
+    static std::array<ucs_config_field_t, 9> table{{
         uct::CommonConfig::as_field(),
         {"COPY_LOOP", "auto",
          "The loop for copies from BULK_THRESH up: memcpy, AVX2 with prefetching, or streaming\n"
@@ -37,6 +37,10 @@ ucs_config_field_t* Config::fields()
          "Let a process that is spinning in progress copy parts of peers' large transfers to and\n"
          "from its memory. Either side can turn it off.",
          offsetof(Config, owner_parts), UCS_CONFIG_TYPE_BOOL},
+        {"HUGETLB_MODE", "try",
+         "Take allocations of at least half a huge page from the pool of huge pages. With \"y\"\n"
+         "they fail if it is empty.",
+         offsetof(Config, hugetlb_mode), UCS_CONFIG_TYPE_TERNARY},
         {},
     }};
     return table.data();
@@ -57,7 +61,10 @@ Result<Settings> Config::settings() const
     if (helpers != UCS_MEMUNITS_AUTO) {
         copy.helpers = std::min<std::size_t>(helpers, SplitJob::max_workers - 1);
     }
-    return Settings{copy, batch != 0, owner_parts != 0};
+    return Settings{copy, batch != 0, owner_parts != 0,
+                    hugetlb_mode == UCS_NO    ? HugePages::never
+                    : hugetlb_mode == UCS_YES ? HugePages::required
+                                              : HugePages::if_available};
 }
 
 }  // namespace zipc::host

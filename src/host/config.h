@@ -5,10 +5,13 @@
 
 namespace zipc::host {
 
+enum class HugePages { never, if_available, required };
+
 struct Settings {
     CopySettings copy;
     bool batch = false;
     bool owner_parts = false;
+    HugePages huge_pages = HugePages::never;
 };
 
 // The UCX_ZIPC_* variables, as UCX's parser fills them in.
@@ -27,6 +30,7 @@ struct Config {
     std::size_t split_threshold;
     int batch;
     int owner_parts;
+    ucs_ternary_auto_value_t hugetlb_mode;
 };
 
 }  // namespace zipc::host

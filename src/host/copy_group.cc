@@ -76,7 +76,8 @@ void CopyGroup::finish(bool is_whole)
 void CopyGroup::redo_one_by_one()
 {
     const Key& key = key_->window().key();
-    const ucs_status_t of_window = mover_.check({key.range.base, &*key_}, key.range.length);
+    Target whole{key.range.base, &*key_};
+    const ucs_status_t of_window = mover_.check(whole, key.range.length);
     for (std::size_t& index = *next_leftover_; index < pieces_.size(); ++index) {
         const Ledger::Ticket ticket = tickets_[index];
         Stretch rest{pieces_[index].here, {pieces_[index].there, &*key_}};

@@ -85,7 +85,7 @@ Outcome Desk::admit(const LineRequest& request, Server::Call& call)
     }
     const LineName name{request.iface, lines_made_++};
     clients_[place_of(name)] =
-        std::make_shared<Client>(std::move(memory->mapping), request.initiator, call.presence());
+        std::make_shared<Client>(std::move(memory->mapping), request, call.pid(), call.presence());
     Outcome answered = call.answer(LineRequest::Reply{name}, {&memory->file, bell->second});
     if (!answered) {
         clients_.erase(place_of(name));
@@ -109,6 +109,9 @@ void Desk::answer(const Summons& summons)
         forget(place);
     } else {
         watch(place, client);
+    }
+    if (client->is_pulling()) {
+        timer_.sound();
     }
 }
 
@@ -143,11 +146,12 @@ void Desk::watch(const Place& place, const std::shared_ptr<Client>& client)
 // A line gets one more round after it is marked, for a request that crossed with the mark.
 void Desk::make_round()
 {
+    bool is_pulling = false;
     for (auto next = watched_.begin(); next != watched_.end();) {
         const auto entry = next++;
         Watch& watch = entry->second;
         Client& client = *watch.client;
-        client.serve(windows_, RequestRing::slot_count);
+        is_pulling |= client.serve(windows_, RequestRing::slot_count) != 0 && client.is_pulling();
         const std::uint32_t served = client.requests_served();
         if (client.is_spent()) {
             forget(Place(entry->first));
@@ -163,6 +167,8 @@ void Desk::make_round()
     }
     if (watched_.empty()) {
         timer_.silence();
+    } else if (is_pulling) {
+        timer_.sound();
     } else {
         timer_.sound_after(round_period);
     }

@@ -24,9 +24,9 @@ public:
 
     [[nodiscard]] const std::shared_ptr<Runtime>& runtime() const noexcept { return runtime_; }
 
-    Result<std::unique_ptr<Window>> allocate(std::size_t length)
+    Result<std::unique_ptr<Window>> allocate(std::size_t length, std::optional<Address> fixed)
     {
-        return runtime_->exports.allocate(length);
+        return runtime_->exports.allocate(length, fixed);
     }
 
     std::unique_ptr<Window> register_memory(Range range)

@@ -44,6 +44,7 @@ void Endpoint::take_stock() noexcept
     if (unlikely(transfers_.ledger().has_unreported())) {
         iface_.note_unreported_failure();
     }
+    has_refused_emulation_ = has_refused_emulation_ && (!backlog_.empty() || backlog_.is_running());
     is_clear_ = transfers_.is_quiet() && backlog_.empty() && !awaited_messages_;
 }
 
@@ -58,8 +59,8 @@ ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* done)
         transfers_.wait_briefly();
     }
     const bool is_flushed = try_to_flush();
-    if (!cancels && backlog_.blocks_new_work()) {
-        return out_of_room();
+    if (!cancels && (backlog_.blocks_new_work() || backlog_.is_out_of_turn())) {
+        return out_of_room(std::nullopt);
     }
     backlog_.end_turn();
     if (!is_flushed) {
@@ -88,13 +89,46 @@ bool Endpoint::try_to_flush()
     return transfers_.is_over() && transfers_.ledger().empty();
 }
 
+// On UCX's own shared memory, a put that ends with its call has landed. Programs rely on that when
+// they fence and then signal by other means.
+ucs_status_t Endpoint::fence()
+{
+    hold_later_operations();
+    if (unlikely(transfers_.has_posted_put())) {
+        iface_.wait_until([this] {
+            transfers_.advance();
+            transfers_.press_owner();
+            return !transfers_.has_posted_put();
+        });
+    }
+    __sync_synchronize();
+    return UCS_OK;
+}
+
+// A queued transfer must not wait here for queued messages, which need the peer's application. It
+// may overtake them, unless they may stand for transfers themselves.
+bool Endpoint::try_to_end_transfers(Callbacks callbacks)
+{
+    transfers_.advance();
+    last_refusal_ = Refusal::message;
+    if (callbacks == Callbacks::allowed && iface_.belongs_to_ucp() &&
+        !backlog_.run_past_refusals(
+            [this] { return last_refusal_ == Refusal::message && !has_refused_emulation_; })) {
+        return true;
+    }
+    transfers_.advance();
+    transfers_.press_owner();
+    take_stock();
+    return transfers_.is_over() && (backlog_.empty() || last_refusal_ != Refusal::transfer);
+}
+
 void Endpoint::hold_later_operations()
 {
     if (!is_clear_) {
         transfers_.advance();
     }
-    if (!backlog_.empty() || !outbox_.writer().is_drained()) {
-        awaited_messages_ = outbox_.writer().messages_sent();
+    if (queue_may_emulate() || !outbox_.writer().has_handled(after_last_emulation_)) {
+        awaited_messages_ = after_last_emulation_;
         is_clear_ = false;
     }
     awaits_transfers_ = !backlog_.empty() || !transfers_.is_quiet();

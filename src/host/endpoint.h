@@ -75,7 +75,7 @@ public:
             return refuse_message(id, length, RingLayout::max_short);
         }
         if (unlikely(holds_messages() || !outbox_.writer().has_room_for_short())) {
-            return out_of_room();
+            return out_of_room(id);
         }
         std::byte* space = outbox_.writer().short_space();
         std::memcpy(space, &header, sizeof(header));
@@ -90,16 +90,17 @@ public:
     [[gnu::noinline]] ucs_status_t complete_from_progress(uct_completion_t& done);
 
     ucs_status_t flush(uct::FlushKind kind, uct_completion_t* done);
-    ucs_status_t fence()
-    {
-        hold_later_operations();
-        __sync_synchronize();
-        return UCS_OK;
-    }
+    ucs_status_t fence();
 
-    // Puts, gets and atomics keep their order anyway. This orders them against messages, in which
-    // UCP sends what it emulates: each kind waits for the earlier ones of the other.
+    // Puts, gets and atomics keep their order anyway. This orders them against messages: later ones
+    // wait for earlier transfers, and later transfers for the messages that may emulate some.
     void hold_later_operations();
+
+    // One step toward the end of every transfer that the user has posted, with those in the queue
+    // if callbacks may run. False if there is more to wait for. A callback may destroy the
+    // endpoint.
+    enum class Callbacks : bool { forbidden, allowed };
+    [[nodiscard]] bool try_to_end_transfers(Callbacks callbacks);
 
     // Whether every put, get and atomic has ended.
     [[nodiscard]] bool try_to_flush();
@@ -135,6 +136,9 @@ public:
     unsigned resume();
 
 private:
+    // What was last answered with UCS_ERR_NO_RESOURCE.
+    enum class Refusal { message, transfer, fenced_transfer };
+
     Endpoint(Iface& iface, const IfaceAddress& peer, Outbox outbox, Line line)
         : EndpointBase(peer),
           iface_(iface),
@@ -191,11 +195,15 @@ private:
 
     [[nodiscard]] bool holds_messages() noexcept
     {
-        return backlog_.blocks_new_work() ||
+        return backlog_.blocks_new_work() || backlog_.is_out_of_turn() ||
                (unlikely(awaits_transfers_) && !pass_transfer_fence());
     }
     [[gnu::cold]] bool pass_transfer_fence() noexcept;
     [[nodiscard]] bool is_past_message_fence() noexcept;
+    [[nodiscard]] bool queue_may_emulate() const noexcept
+    {
+        return !backlog_.empty() && (has_refused_emulation_ || !iface_.belongs_to_ucp());
+    }
     [[nodiscard]] bool can_send() noexcept;
     [[nodiscard]] bool may_try_queue() noexcept;
     [[nodiscard]] bool refuses_nothing() noexcept;
@@ -208,10 +216,13 @@ private:
     {
         outbox_.publish(id, length);
         mover().counters().add(Counter::am_bytes, length);
+        if (iface_.may_emulate_with(id)) {
+            after_last_emulation_ = outbox_.writer().messages_sent();
+        }
         if (unlikely(backlog_.is_running())) {
             backlog_.end_turn();
             if (awaited_messages_) {
-                awaited_messages_ = outbox_.writer().messages_sent();  // It may precede the fence.
+                awaited_messages_ = after_last_emulation_;  // It may precede the fence.
             }
         }
     }
@@ -220,7 +231,7 @@ private:
     {
         return outbox_.receiver_closed() || !transfers_.owner().is_alive();
     }
-    [[gnu::noinline]] ucs_status_t out_of_room() noexcept;
+    [[gnu::noinline]] ucs_status_t out_of_room(std::optional<uct::AmId> id) noexcept;
     [[gnu::cold]] ucs_status_t refuse_message(uct::AmId id, std::size_t length, std::size_t limit);
     [[gnu::cold]] ucs_status_t report_lost_messages();
 
@@ -228,11 +239,13 @@ private:
     bool is_clear_ = true;  // Nothing is outstanding, queued or fenced, so the fast path is open.
     bool awaits_transfers_ = false;                  // Since a fence.
     std::optional<std::uint32_t> awaited_messages_;  // Likewise: how many must have been handled.
+    std::uint32_t after_last_emulation_ = 0;  // The messages sent, up to the last that may emulate.
+    bool has_refused_emulation_ = false;      // Since the queue was last empty.
+    Refusal last_refusal_ = Refusal::message;
     bool queue_awaits_ring_ = false;
     bool failure_due_ = false;
     bool has_tried_queue_ = false;  // Since the failure became due.
     bool failed_ = false;           // The error handler has run.
-    bool loss_reported_ = false;
     unsigned resumptions_ = 0;
     Outbox outbox_;
     uct::Backlog<Endpoint> backlog_;

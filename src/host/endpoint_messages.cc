@@ -14,7 +14,7 @@ ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector paylo
     const bool is_short = length <= RingLayout::max_short;
     if (holds_messages() ||
         !(is_short ? writer.has_room_for_short() : writer.has_room_for_long())) {
-        return out_of_room();
+        return out_of_room(id);
     }
     std::byte* space = is_short ? writer.short_space() : writer.long_space();
     copy_small(space, header);
@@ -27,11 +27,16 @@ ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector paylo
     return status;
 }
 
+// UCP packs a message on its stack if it would be short, and a key in it could then not be tied to
+// this endpoint. So keys are long enough to keep every rendezvous request on this path.
+constexpr std::size_t least_around_a_key = 50;
+static_assert(sizeof(PackedKey) + least_around_a_key > RingLayout::max_short);
+
 ssize_t Endpoint::send(uct::AmId id, uct::Packer pack)
 {
     RingWriter& writer = outbox_.writer();
     if (unlikely(holds_messages() || !writer.has_room_for_long())) {
-        return out_of_room();
+        return out_of_room(id);
     }
     const std::size_t length = pack(writer.long_space());
     if (unlikely(raw(id) >= UCT_AM_ID_MAX || length > RingLayout::max_long)) {
@@ -46,8 +51,10 @@ ssize_t Endpoint::send(uct::AmId id, uct::Packer pack)
 
 // UCP 1.13 aborts on most errors from a send, so the loss of the receiver is first told to the
 // error handler, from progress. Only after that do sends fail.
-ucs_status_t Endpoint::out_of_room() noexcept
+ucs_status_t Endpoint::out_of_room(std::optional<uct::AmId> id) noexcept
 {
+    last_refusal_ = Refusal::message;
+    has_refused_emulation_ = has_refused_emulation_ || (id && iface_.may_emulate_with(*id));
     if (failed_) {
         return UCS_ERR_CONNECTION_RESET;
     }
@@ -59,21 +66,20 @@ ucs_status_t Endpoint::out_of_room() noexcept
 ucs_status_t Endpoint::refuse_message(uct::AmId id, std::size_t length, std::size_t limit)
 {
     mover().counters().add(Counter::refused_operations);
-    return report(failure(UCS_ERR_INVALID_PARAM,
-                          "active message id %llu or length %zu is out of range; "
-                          "keep ids below %lu and this kind of message within %zu bytes",
-                          raw(id), length, UCT_AM_ID_MAX, limit));
+    return transfers_.owner().report(
+        failure(UCS_ERR_INVALID_PARAM,
+                "active message id %llu or length %zu is out of range; "
+                "keep ids below %lu and this kind of message within %zu bytes",
+                raw(id), length, UCT_AM_ID_MAX, limit));
 }
 
 ucs_status_t Endpoint::report_lost_messages()
 {
-    if (std::exchange(loss_reported_, true)) {
-        return UCS_ERR_CONNECTION_RESET;
-    }
-    return report(failure(UCS_ERR_CONNECTION_RESET,
-                          "pid %d has exited or destroyed its worker with messages unread; "
-                          "close the endpoint to it",
-                          transfers_.owner().link().pid()));
+    return transfers_.owner().report(
+        failure(UCS_ERR_CONNECTION_RESET,
+                "pid %d has exited or destroyed its worker with messages unread; "
+                "close the endpoint to it",
+                transfers_.owner().link().pid()));
 }
 
 }  // namespace zipc::host

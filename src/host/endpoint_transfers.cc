@@ -9,12 +9,16 @@ template <typename Start>
 auto Endpoint::transfer(const Start& start) -> decltype(start())
 {
     if (backlog_.blocks_new_work() || !is_past_message_fence()) {
+        last_refusal_ = Refusal::fenced_transfer;
         return UCS_ERR_NO_RESOURCE;
     }
     is_clear_ = false;
+    mover().start_operation();
     const auto result = start();
     if (result != UCS_ERR_NO_RESOURCE) {
         backlog_.end_turn();
+    } else {
+        last_refusal_ = Refusal::transfer;
     }
     take_stock();
     return result;
@@ -33,7 +37,8 @@ ucs_status_t Endpoint::move_slowly(Direction direction, uct::IoVector local, Tar
 {
     // As a whole first, or a length that overflows would be cut into no end of pieces.
     if (!local.is_one_piece()) {
-        if (const auto status = mover().check(target, local.length()); status != UCS_OK) {
+        Target whole = target;
+        if (const auto status = mover().check(whole, local.length()); status != UCS_OK) {
             return status;
         }
     }

@@ -1,7 +1,8 @@
 #include "host/exports.h"
 
-#include "base/fallbacks.h"
 #include "base/limits.h"
+
+#include <sys/stat.h>
 
 namespace zipc::host {
 namespace {
@@ -19,20 +20,22 @@ Window::~Window()
 
 Key Window::key(std::optional<Range> wanted)
 {
-    Key key = exports_.key_of(*this);
-    key.range = narrowed(key.range, wanted);
-    return key;
+    return exports_.key_of(*this, wanted);
 }
 
-Exports::Exports(Node& node, OwnWindows& own_windows)
+Exports::Exports(Node& node, OwnWindows& own_windows, const MemoryMap& map,
+                 UserMappings& user_mappings, HugePages huge_pages)
     : node_(node),
       own_windows_(own_windows),
+      map_(map),
+      user_mappings_(user_mappings),
+      huge_pages_(huge_pages),
       service_(node.server().serve<MemoryRequest>(
           [this](const MemoryRequest& request, Server::Call& call) { return lend(request, call); }))
 {
 }
 
-Result<std::unique_ptr<Window>> Exports::allocate(std::size_t length)
+Result<std::unique_ptr<Window>> Exports::allocate(std::size_t length, std::optional<Address> fixed)
 {
     if (length == 0) {
         return std::make_unique<Window>(*this, Range{});
@@ -43,52 +46,100 @@ Result<std::unique_ptr<Window>> Exports::allocate(std::size_t length)
     if (const auto trial = Mapping::of_private_memory(length); !trial) {
         return trial.error();
     }
-    auto shared = allocate_shared(length);
-    if (shared) {
+    auto shared = allocate_shared(length, fixed);
+    if (shared || huge_pages_ == HugePages::required) {
         return shared;
     }
-    auto mapping = Mapping::of_private_memory(length);
+    auto mapping = Mapping::of_private_memory(length, fixed);
     if (!mapping) {
         return mapping.error();
     }
-    if (!warned_of_private_memory_.exchange(true)) {
-        note_fallback("allocating private memory, which peers reach more slowly: " +
-                      shared.error().text);
-    }
+    node_.explain_fallback("allocating private memory, which peers reach more slowly: " +
+                           shared.error().text);
     auto window = std::make_unique<Window>(*this, Range{address_of(mapping->data()), length});
     window->memory_.mapping = std::move(*mapping);
     return window;
 }
 
-Result<std::unique_ptr<Window>> Exports::allocate_shared(std::size_t length)
+// Huge pages first, as UCX's own allocators try them. A fixed range cannot grow to fit them.
+Result<SharedMemory> Exports::make_memory(const std::string& label, std::size_t length,
+                                          std::optional<Address> fixed) const
+{
+    const auto map_whole = [&](Result<Descriptor> file) -> Result<SharedMemory> {
+        const auto size = file ? sealed_size(*file) : file.error();
+        if (!size) {
+            return size.error();
+        }
+        if (fixed && *size != length) {
+            return failure(UCS_ERR_UNSUPPORTED, "the fixed range is no multiple of a huge page");
+        }
+        if (const Outcome spare = check_spare_descriptors(*file); !spare) {
+            return spare.error();
+        }
+        auto mapping = Mapping::of_file(*file, *size, Access::read_write, OnFork::keep, fixed);
+        if (!mapping) {
+            return mapping.error();
+        }
+        return SharedMemory{std::move(*file), std::move(*mapping)};
+    };
+    if (huge_pages_ != HugePages::never) {
+        auto huge = map_whole(make_huge_page_file(label.c_str(), length));
+        if (huge) {
+            return huge;
+        }
+        if (huge_pages_ == HugePages::required && huge.error().status != UCS_ERR_UNSUPPORTED) {
+            return failure(UCS_ERR_NO_MEMORY,
+                           "%zu bytes of huge pages are not to be had; raise vm.nr_hugepages, or "
+                           "set UCX_ZIPC_HUGETLB_MODE=try",
+                           length);
+        }
+    }
+    return map_whole(make_shared_file(label.c_str(), length));
+}
+
+Result<std::unique_ptr<Window>> Exports::allocate_shared(std::size_t length,
+                                                         std::optional<Address> fixed)
 {
     if (const std::lock_guard lock(mutex_); shared_allocations_.size() >= max_shared_allocations) {
         return failure(UCS_ERR_EXCEEDS_LIMIT,
                        "%zu allocations are shared already; allocate fewer and larger blocks",
                        max_shared_allocations);
     }
-    auto memory = SharedMemory::make("zipc-memory", length, OnFork::keep);
-    if (!memory) {
-        return memory.error();
+    std::string label = "zipc-memory-" + std::to_string(mix(raw(node_.id()), ++files_made_));
+    auto memory = make_memory(label, length, fixed);
+    struct stat facts {};
+    if (!memory || ::fstat(memory->file.get(), &facts) != 0) {
+        return memory ? system_failure("identify shared memory") : memory.error();
     }
-    if (const Outcome spare = check_spare_descriptors(memory->file); !spare) {
-        return spare.error();
-    }
-    const Range range{address_of(memory->mapping.data()), length};
+    const Range range{address_of(memory->mapping.data()), memory->mapping.size()};
     auto window = std::make_unique<Window>(*this, range);
     window->listing_ = node_.table().list_self_backed(range);
     if (!window->listing_) {
         return node_.table().full();
     }
     window->memory_ = std::move(*memory);
+    window->label_ = std::move(label);
+    window->start_ = {facts.st_dev, facts.st_ino, 0};
     const std::lock_guard lock(mutex_);
     shared_allocations_[range.base] = window.get();
     return window;
 }
 
-Key Exports::key_of(Window& window)
+// The application may have mapped something else over a part of the allocation.
+bool Exports::is_in_place(const Window& allocation, Range part) const
 {
-    const std::lock_guard lock(mutex_);
+    if (part.length == 0 ||
+        (!map_.is_quick() && MemoryMap::is_whole_memfd(allocation.range_, allocation.label_))) {
+        return true;
+    }
+    const auto file = map_.file_under(part);
+    return file ? file->start == allocation.start_ + (part.base - allocation.range_.base)
+                : file.error().status == UCS_ERR_UNSUPPORTED;
+}
+
+Key Exports::key_of(Window& window, std::optional<Range> wanted)
+{
+    std::unique_lock lock(mutex_);
     if (!window.listing_) {
         Window* landlord = allocation_holding(window.range_);
         if (landlord != nullptr && window.landlord_ == nullptr) {
@@ -98,11 +149,20 @@ Key Exports::key_of(Window& window)
         window.listing_ = node_.table().list(
             {window.range_, landlord != nullptr ? landlord->listing_->name().id : WindowId::none});
     }
-    if (!window.listing_ && !warned_of_full_table_.exchange(true)) {
-        note_fallback("peers cannot reach new memory directly: " + node_.table().full().text);
+    Key key{MemoryKind::host, node_.id(), {}, narrowed(window.range_, wanted)};
+    if (!window.listing_) {
+        node_.explain_fallback("peers cannot reach new memory directly: " +
+                               node_.table().full().text);
+        return key;
     }
-    return {MemoryKind::host, node_.id(), window.listing_ ? window.listing_->name() : WindowName{},
-            window.range_};
+    key.window = window.listing_->name();
+    if (const Window* allocation = window.memory_.file.valid() ? &window : window.landlord_) {
+        key.is_mappable = is_in_place(*allocation, key.range);
+    } else {
+        lock.unlock();
+        key.is_mappable = user_mappings_.may_be_mapped(key.window, key.range.length);
+    }
+    return key;
 }
 
 void Exports::withdraw(Window& window) noexcept
@@ -118,8 +178,10 @@ void Exports::withdraw(Window& window) noexcept
             tenant->listing_->revoke();
         }
     }
-    if (window.memory_.file.valid()) {
-        shared_allocations_.erase(window.range_.base);
+    // A later allocation at a fixed address may have taken its place.
+    if (const auto entry = shared_allocations_.find(window.range_.base);
+        entry != shared_allocations_.end() && entry->second == &window) {
+        shared_allocations_.erase(entry);
     }
     if (!window.listing_) {
         return;
@@ -139,7 +201,8 @@ WindowName Exports::allocation_name(Range range)
 {
     const std::lock_guard lock(mutex_);
     const Window* allocation = allocation_holding(range);
-    return allocation != nullptr ? allocation->listing_->name() : WindowName{};
+    return allocation != nullptr && is_in_place(*allocation, range) ? allocation->listing_->name()
+                                                                    : WindowName{};
 }
 
 Window* Exports::allocation_holding(Range range) const noexcept

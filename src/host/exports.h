@@ -1,6 +1,8 @@
 #pragma once
 
+#include "host/config.h"
 #include "host/own_windows.h"
+#include "host/user_mappings.h"
 #include "window/key.h"
 #include "window/node.h"
 
@@ -46,6 +48,8 @@ private:
     Exports& exports_;
     const Range range_;
     SharedMemory memory_;  // With no file, if the allocation had to be private.
+    std::string label_;    // Of that file, and no other.
+    FilePosition start_;
 
     // Guarded by the exports' mutex.
     std::optional<WindowTable::Listing> listing_;
@@ -58,10 +62,12 @@ private:
 // The owner's side of host memory: it allocates, lists windows, and hands files to peers.
 class Exports {
 public:
-    Exports(Node& node, OwnWindows& own_windows);
+    Exports(Node& node, OwnWindows& own_windows, const MemoryMap& map, UserMappings& user_mappings,
+            HugePages huge_pages);
 
     // Memory that peers can map; or private memory, if that would strain the process's limits.
-    Result<std::unique_ptr<Window>> allocate(std::size_t length);
+    // With `fixed`, it replaces whatever is mapped at that address.
+    Result<std::unique_ptr<Window>> allocate(std::size_t length, std::optional<Address> fixed);
 
     // The allocation that holds the range; with no id if there is none.
     [[nodiscard]] WindowName allocation_name(Range range);
@@ -69,16 +75,22 @@ public:
 private:
     friend Window;
 
-    Result<std::unique_ptr<Window>> allocate_shared(std::size_t length);
-    Key key_of(Window& window);
+    Result<std::unique_ptr<Window>> allocate_shared(std::size_t length,
+                                                    std::optional<Address> fixed);
+    Result<SharedMemory> make_memory(const std::string& label, std::size_t length,
+                                     std::optional<Address> fixed) const;
+    Key key_of(Window& window, std::optional<Range> wanted);
+    [[nodiscard]] bool is_in_place(const Window& allocation, Range part) const;
     void withdraw(Window& window) noexcept;
     Window* allocation_holding(Range range) const noexcept;
     Outcome lend(const MemoryRequest& request, Server::Call& call);
 
     Node& node_;
     OwnWindows& own_windows_;
-    std::atomic<bool> warned_of_private_memory_{false};
-    std::atomic<bool> warned_of_full_table_{false};
+    const MemoryMap& map_;
+    UserMappings& user_mappings_;
+    const HugePages huge_pages_;
+    std::atomic<std::uint64_t> files_made_{0};
     std::mutex mutex_;
     std::map<Address, Window*, std::greater<>> shared_allocations_;
     Subscription service_;

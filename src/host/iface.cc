@@ -1,6 +1,7 @@
 #include "host/iface.h"
 
 #include "host/endpoint.h"
+#include "uct/components.h"
 
 #include <climits>
 
@@ -19,6 +20,7 @@ Result<std::unique_ptr<Iface>> Iface::open(Domain& domain)
 Iface::Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox, SharedMemory bell)
     : IfaceBase(*runtime->node),
       runtime_(std::move(runtime)),
+      is_beside_xpmem_(uct::has_open_domain("xpmem")),
       farewell_([this] { node().announce_closing(); }),
       inbox_(std::move(inbox)),
       departures_(node(), inbox_->alarm()),
@@ -58,7 +60,7 @@ void Iface::fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept
 // UCP asks once for all keys and paths, and models neither batching nor a second core. So these are
 // not the costs of any one path: they put UCP's thresholds where the protocols were measured to
 // cross.
-uct::Estimate Iface::estimate(abi::Operation operation) noexcept
+uct::Estimate Iface::estimate(abi::Operation operation) const noexcept
 {
     constexpr double latency = 75e-9;
     constexpr double call = 8e-9;
@@ -85,18 +87,40 @@ uct::Estimate Iface::estimate(abi::Operation operation) noexcept
     case abi::Operation::put_zcopy:
     case abi::Operation::get_zcopy:
         return {zero_copy, 0, latency, one_copy};
+    case abi::Operation::unspecified:
+        // UCP is choosing lanes. xpmem maps any memory, so it is to keep those for small puts, gets
+        // and atomics. By bandwidth, zipc still takes cma's.
+        return {call, call, is_beside_xpmem_ ? 2 * latency : latency, one_copy};
     default:
         return {call, call, latency, one_copy};
     }
 }
 
+// UCP's weak fence calls this and nothing else, and may then use another transport: beside
+// InfiniBand, for every atomic. So all earlier transfers must have taken effect when it returns.
 ucs_status_t Iface::fence()
 {
-    for (uct::EndpointBase* endpoint : endpoints()) {
-        static_cast<Endpoint*>(endpoint)->hold_later_operations();
+    if (!waiting_.empty()) {
+        wait_until([this] { return try_to_end_transfers(); });
     }
+    for_each_endpoint<Endpoint>([](Endpoint& endpoint) { endpoint.hold_later_operations(); });
     __sync_synchronize();
     return UCS_OK;
+}
+
+bool Iface::try_to_end_transfers()
+{
+    using Callbacks = Endpoint::Callbacks;
+    if (in_progress) {
+        return std::all_of(waiting_.begin(), waiting_.end(), [](Endpoint* endpoint) {
+            return endpoint->try_to_end_transfers(Callbacks::forbidden);
+        });
+    }
+    in_progress = true;
+    const Subscription ends_progress([this] { in_progress = false; });
+    return 0 == waiting_.visit_all([](Endpoint& endpoint) {
+        return endpoint.try_to_end_transfers(Callbacks::allowed) ? 0U : 1U;
+    });
 }
 
 ucs_status_t Iface::flush(uct_completion_t* done)
@@ -111,10 +135,10 @@ ucs_status_t Iface::flush(uct_completion_t* done)
     }
     ucs_status_t status = UCS_OK;
     if (unlikely(std::exchange(has_unreported_failure_, false))) {
-        for (uct::EndpointBase* endpoint : endpoints()) {
-            const ucs_status_t own = static_cast<Endpoint*>(endpoint)->take_unreported_failure();
+        for_each_endpoint<Endpoint>([&status](Endpoint& endpoint) {
+            const ucs_status_t own = endpoint.take_unreported_failure();
             status = own != UCS_OK ? own : status;
-        }
+        });
     }
     __sync_synchronize();
     return status;
@@ -144,7 +168,7 @@ unsigned Iface::hear_last_words()
 [[gnu::flatten]] unsigned Iface::progress()
 {
     unsigned messages = receive();
-    if (departures_.are_due() && departures_.review<Endpoint>(endpoints())) {
+    if (departures_.are_due() && departures_.review<Endpoint>(*this)) {
         messages += hear_last_words();
     }
     run_errands();

@@ -25,7 +25,7 @@ public:
     static Result<std::unique_ptr<Iface>> open(Domain& domain);
     static void bind_operations(uct_iface_ops_t& ops) noexcept;
     static void fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept;
-    static uct::Estimate estimate(abi::Operation operation) noexcept;
+    [[nodiscard]] uct::Estimate estimate(abi::Operation operation) const noexcept;
 
     unsigned progress();
     void run_errands() { errands_.poll(has_mail_); }
@@ -35,6 +35,22 @@ public:
 
     ucs_status_t fence();
     ucs_status_t flush(uct_completion_t* done);
+
+    // For what takes only the peer's service thread. That peer may be waiting for us likewise.
+    template <typename Condition>
+    void wait_until(const Condition& is_met)
+    {
+        constexpr unsigned turns_before_yielding = 256;
+        constexpr unsigned turns_before_sleeping = 16 * turns_before_yielding;
+        for (unsigned turn = 0; !is_met(); turn += turn < turns_before_sleeping ? 1 : 0) {
+            errands_.poll_briefly();
+            if (turn == turns_before_sleeping) {
+                std::this_thread::sleep_for(std::chrono::microseconds(50));
+            } else if (turn >= turns_before_yielding) {
+                std::this_thread::yield();
+            }
+        }
+    }
 
     // Some endpoint has a posted operation's failure for the next flush.
     void note_unreported_failure() noexcept { has_unreported_failure_ = true; }
@@ -47,11 +63,13 @@ public:
 
 private:
     Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox, SharedMemory bell);
+    [[nodiscard]] bool try_to_end_transfers();
     unsigned receive();
     [[gnu::cold, gnu::noinline]] unsigned hear_last_words();
     unsigned resume_endpoints();
 
     const std::shared_ptr<Runtime> runtime_;
+    const bool is_beside_xpmem_;
     const Subscription farewell_;  // Before the inbox, so that peers find their rings closed.
     const std::unique_ptr<Inbox> inbox_;
     uct::Departures departures_;

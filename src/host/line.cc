@@ -4,7 +4,8 @@ namespace zipc::host {
 
 Result<Line> Line::open(const Node& node, std::shared_ptr<Owner> owner, IfaceId iface)
 {
-    const auto answer = owner->link().call(LineRequest{iface, node.id()}, node.timeout());
+    const auto answer =
+        owner->link().call(LineRequest{iface, node.id(), node.landmark()}, node.timeout());
     if (!answer) {
         return answer.error();
     }

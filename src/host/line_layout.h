@@ -27,11 +27,17 @@ T copy_from_peer(const T& shared) noexcept
 // Requests are served in order, and each is answered in its own slot.
 struct RequestRing {
     static constexpr std::uint32_t slot_count = 128;
-    static constexpr std::uint32_t max_inline = 96;
+    static constexpr std::uint32_t max_inline = 80;
     static constexpr std::uint32_t max_length = 64 * KiB;
     static constexpr std::uint32_t bulk_size = 2 * max_length;
 
-    enum class Verb : std::uint8_t { put, get, atomic };
+    // In a pull, the owner reads a put's bytes from the initiator's buffer, through the kernel.
+    enum class Verb : std::uint8_t { put, get, atomic, pull };
+
+    struct Pull {
+        Address source;
+        std::size_t length;
+    };
 
     struct State {
         std::uint32_t number;  // One more than the request's position; 0 in a new ring.
@@ -43,15 +49,17 @@ struct RequestRing {
         Address address;
         SlotIndex slot;
         std::uint32_t length : 24;
-        std::uint32_t verb : 8;
+        std::uint32_t verb : 7;
+        std::uint32_t has_connection : 1;
     };
 
-    // `bytes` holds short data, or an Atomic and then its result, or where in `bulk` long data
-    // lies. An atomic and a put of up to 32 bytes fit one cache line.
+    // `bytes` holds short data, or an Atomic and then its result, or a Pull, or where in `bulk`
+    // long data lies. An atomic and a put of up to 32 bytes fit one cache line.
     struct alignas(RingLayout::apart) Slot {
         std::atomic<State> state;
         Request request;
         std::array<std::byte, max_inline> bytes;
+        WindowName connection;  // See Key::connection.
     };
 
     std::array<Slot, slot_count> slots;
@@ -69,7 +77,8 @@ struct Board {
     struct Job {
         std::uint64_t number;
         WindowName window;
-        WindowName buffer;  // An allocation that holds every local piece, if there is one.
+        WindowName connection;  // See Key::connection.
+        WindowName buffer;      // An allocation that holds every local piece, if there is one.
         Range buffer_range;
         std::size_t part_size;
         std::uint32_t piece_count;
@@ -138,6 +147,7 @@ struct LineRequest {
     };
     IfaceId iface;
     ProcessId initiator;
+    Address landmark;  // The initiator's.
 };
 
 // Has the owner's service thread look at a line. It gets no reply.

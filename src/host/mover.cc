@@ -6,20 +6,13 @@
 
 namespace zipc::host {
 
-ucs_status_t Mover::check(Target target, std::size_t length)
+ucs_status_t Mover::check(Target& target, std::size_t length)
 {
-    if (length == 0) {
-        return UCS_OK;
-    }
-    if (target.key == nullptr) {
-        return refuse(missing_key(length));
-    }
-    const Range access{target.address, length};
-    const RemoteWindow& window = target.key->window();
-    return window.admits(peer_, access) ? UCS_OK : refuse(window.refusal(peer_, access));
+    const Outcome admitted = length == 0 ? Done{} : access_.admit(target, length);
+    return admitted ? UCS_OK : refuse(admitted.error(), target.window_id());
 }
 
-ucs_status_t Mover::check(Target target, Bytes local)
+ucs_status_t Mover::check(Target& target, Bytes local)
 {
     if (local.data == nullptr && local.size != 0) {
         return refuse(failure(UCS_ERR_INVALID_PARAM,
@@ -29,10 +22,10 @@ ucs_status_t Mover::check(Target target, Bytes local)
     return check(target, local.size);
 }
 
-ucs_status_t Mover::refuse(const Error& error)
+ucs_status_t Mover::refuse(const Error& error, WindowId window)
 {
     counters_.add(Counter::refused_operations);
-    return report(error);
+    return owner_.report(error, window);
 }
 
 bool Mover::try_unshared_copy(Direction direction, Bytes local, Target target)
@@ -62,15 +55,17 @@ std::optional<ucs_status_t> Mover::move(Direction direction, Bytes local, Target
         count(direction, local.size, carried);
         return UCS_OK;
     }
-    const Owner& owner = *target.key->window().owner();
     if (const ucs_status_t status = check(target, local.size); status != UCS_OK) {
         return status;
     }
-    const ProcessMemory* memory = owner.memory();
-    if (memory == nullptr) {
-        return std::nullopt;
+    const Error error = owner_.explain(carried.fault, piece.range_there());
+    if (carried.fault == EFAULT && owner_.memory() != nullptr) {
+        return refuse(error, target.window_id());
     }
-    return refuse(memory->explain(carried.fault, piece.range_there()));
+    if (is_shortage(carried.fault)) {
+        runtime_.node->explain_fallback("taking the slower served path for now: " + error.text);
+    }
+    return std::nullopt;
 }
 
 bool Mover::apply(const Atomic& atomic, Target target, std::byte* result)
@@ -91,9 +86,10 @@ Mover::Carried Mover::carry(Direction direction, Pieces pieces, RunLength run, R
     const Owner& owner = *window.owner();
     const Pinner::Pin pin(pinner_, key);
     // Time has passed since the check, if the pieces were held back or the owner was asked.
-    if (!window.admits(owner.id(), window.key().range)) {
+    if (!window.admits(owner.id(), window.key().range) || !window.is_current()) {
         return {Carried::no_path, 0};
     }
+    order_accesses();
     const std::size_t length = pieces.length();
     Carrier carrier(direction, pieces, owner, pin.mapping(), runtime_.copier.loop_for(pieces, run),
                     Carrier::Here::trusted);
@@ -103,6 +99,12 @@ Mover::Carried Mover::carry(Direction direction, Pieces pieces, RunLength run, R
         runtime_.copier.in_parts(length, [&carrier](Part part) { carrier(part); });
     }
     counters_.add(Counter::kernel_calls, carrier.kernel_calls());
+    // The owner revokes a key before it reuses the memory, so what was read before this look is
+    // good.
+    order_loads();
+    if (direction == Direction::get && !window.is_current()) {
+        return {Carried::no_path, 0};
+    }
     return {carrier.fault(), pin.mapping() != nullptr ? carrier.kernel_bytes() : length};
 }
 

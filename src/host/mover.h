@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/thread.h"
 #include "copy/small_copy.h"
 #include "host/atomics.h"
 #include "host/pinner.h"
@@ -18,18 +19,20 @@ class Mover {
 public:
     // How some pieces went. Nothing has been logged or counted yet.
     struct Carried {
-        int fault;  // An errno, or `no_path` if nothing was tried.
+        int fault;  // An errno, or `no_path` if the key was no good.
         std::size_t kernel_bytes;
 
         static constexpr int no_path = -1;
     };
 
-    Mover(Runtime& runtime, Pinner& pinner, PeerName peer)
-        : peer_(peer.id),
+    Mover(Runtime& runtime, Pinner& pinner, const Owner& owner)
+        : peer_(owner.id()),
           max_plain_(runtime.copier.max_plain_length()),
           pinner_(pinner),
           runtime_(runtime),
-          counters_(peer)
+          owner_(owner),
+          access_(peer_),
+          counters_(owner.name())
     {
     }
 
@@ -69,10 +72,12 @@ public:
                });
     }
 
-    // These log the cause of a refusal.
-    ucs_status_t check(Target target, std::size_t length);
-    ucs_status_t check(Target target, Bytes local);
-    ucs_status_t refuse(const Error& error);
+    // These log the cause of a refusal. A check may replace the target's key, by one that lasts
+    // until the next operation starts.
+    void start_operation() noexcept { access_.start_operation(); }
+    ucs_status_t check(Target& target, std::size_t length);
+    ucs_status_t check(Target& target, Bytes local);
+    ucs_status_t refuse(const Error& error, WindowId window = WindowId::none);
 
     // The rest is for operations that have passed check().
 
@@ -91,7 +96,8 @@ public:
     [[nodiscard]] Runtime& runtime() noexcept { return runtime_; }
 
 private:
-    // True if the bytes are allowed and mapped already, and try_to_use(mapping) is true.
+    // True if the bytes are allowed and mapped already, and try_to_use(mapping) is true. The
+    // barrier keeps the order of posting on processors that reorder more than x86 does.
     template <typename TryToUse>
     bool with_mapping(Target target, std::size_t length, const TryToUse& try_to_use)
     {
@@ -101,6 +107,7 @@ private:
             return false;
         }
         const Pinner::Visit mapping = pinner_.visit(*key);
+        order_accesses();
         if (unlikely(!mapping) || !try_to_use(*mapping)) {
             return false;
         }
@@ -112,6 +119,8 @@ private:
     const std::size_t max_plain_;  // Up to here a copy is one memcpy, and may take page faults.
     Pinner& pinner_;
     Runtime& runtime_;
+    const Owner& owner_;
+    uct::AccessCheck<RemoteKey> access_;
     Counters counters_;
 };
 

@@ -28,11 +28,18 @@ public:
     public:
         explicit Hold(OwnWindows& windows) : table_(windows.table_), lock_(windows.gate_) {}
 
-        // Nothing, unless the window is listed and covers the range. The bytes may be unmapped.
+        [[nodiscard]] bool lists(WindowName name) const noexcept
+        {
+            return table_.find(name) != nullptr;
+        }
+
+        // Nothing, unless the window is listed, and it or other shared windows cover the range. The
+        // bytes may be unmapped.
         [[nodiscard]] std::optional<Bytes> bytes_in(WindowName window, Range range) const noexcept
         {
             const auto facts = table_.read(window);
-            if (!facts || !facts->range.contains(range)) {
+            if (!facts || !(likely(facts->range.contains(range)) ||
+                            table_.shares({MemoryKind::host, range}))) {
                 return std::nullopt;
             }
             return Bytes{reinterpret_cast<std::byte*>(raw(range.base)), range.length};

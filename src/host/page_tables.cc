@@ -14,11 +14,14 @@ bool PageTables::populate(Pages pages) noexcept
     if (filled_[pages.end_chunk() - 1].load(std::memory_order_relaxed) != 0) {
         pages.end = pages.end_chunk() * pages_per_chunk;
     }
-    // For reading, because on shared memory that maps pages writable too, and many to a fault. On a
-    // kernel that lacks the call, ordinary faults do the work.
+    // For reading, because on shared memory that maps pages writable too, and many to a fault.
+    // Before Linux 5.14 ordinary faults do the work, once each page that might be missing has been
+    // tried.
     const std::size_t offset = pages.first * page;
     const Bytes bytes = mapping_.slice(offset, std::min(pages.end * page, mapping_.size) - offset);
-    if (const int code = populate_pages(bytes, Access::read_only); code != 0 && code != EINVAL) {
+    if (const int code = populate_pages(bytes, Access::read_only);
+        code != 0 && (code != EINVAL || (holes_ == Holes::possible &&
+                                         !kernel_finds_accessible(bytes, Access::read_only)))) {
         return false;
     }
     for (std::size_t chunk = pages.first_chunk(); chunk < pages.end_chunk(); ++chunk) {

@@ -12,8 +12,11 @@ namespace zipc::host {
 // Knows which pages of a mapping of shared memory have been entered in this process's page tables.
 class PageTables {
 public:
-    explicit PageTables(Bytes mapping)
-        : mapping_(mapping), filled_(divide_up(mapping.size, Mapping::fault_size))
+    // Whether a page of the file may turn out to be missing. None of zipc's own files can.
+    enum class Holes : bool { impossible, possible };
+
+    PageTables(Bytes mapping, Holes holes)
+        : mapping_(mapping), holes_(holes), filled_(divide_up(mapping.size, Mapping::fault_size))
     {
     }
 
@@ -61,6 +64,7 @@ private:
     bool populate(Pages pages) noexcept;
 
     Bytes mapping_;
+    Holes holes_;
     std::vector<std::atomic<Mask>> filled_;
 };
 

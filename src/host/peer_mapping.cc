@@ -46,7 +46,7 @@ Result<PeerMapping> PeerMapping::open_allocation(const RemoteWindow& window, Lin
         return mapping.error();
     }
     return PeerMapping({window, range, SlotIndex{static_cast<std::uint32_t>(slot)}},
-                       std::move(*mapping), 0);
+                       std::move(*mapping), 0, PageTables::Holes::impossible);
 }
 
 Result<PeerMapping> PeerMapping::open_users(const RemoteWindow& window, Link::Timeout timeout)
@@ -68,7 +68,8 @@ Result<PeerMapping> PeerMapping::open_users(const RemoteWindow& window, Link::Ti
     if (!keeps_alignment(reply.range, region->start)) {
         return misplaced_memory();
     }
-    return PeerMapping({window, reply.range, name.slot}, std::move(region->mapping), region->start);
+    return PeerMapping({window, reply.range, name.slot}, std::move(region->mapping), region->start,
+                       PageTables::Holes::possible);
 }
 
 }  // namespace zipc::host

@@ -25,11 +25,12 @@ private:
     static Result<PeerMapping> open_allocation(const RemoteWindow& window, Link::Timeout timeout);
     static Result<PeerMapping> open_users(const RemoteWindow& window, Link::Timeout timeout);
 
-    PeerMapping(MappedAllocation allocation, Mapping mapping, std::size_t start)
+    PeerMapping(MappedAllocation allocation, Mapping mapping, std::size_t start,
+                PageTables::Holes holes)
         : MappedAllocation(std::move(allocation)),
           start_(mapping.data() + start),
           mapping_(std::move(mapping)),
-          page_tables_({mapping_.data(), mapping_.size()})
+          page_tables_({mapping_.data(), mapping_.size()}, holes)
     {
     }
 

@@ -30,7 +30,7 @@ public:
     // Finds only allocations that are mapped already, in a few loads.
     [[nodiscard]] Visit visit(RemoteKey& key) noexcept
     {
-        return {visitor_, key.allocation_hint(), key.window().backing()};
+        return {visitor_, key.fast_path_hint(), key.window().backing()};
     }
 
     [[nodiscard]] bool expects_mapping(const RemoteWindow& window) noexcept
@@ -52,6 +52,7 @@ private:
     struct History {
         GlobalWindowId window;
         std::size_t spent = 0;
+        unsigned inquiries = 0;
         Clock::time_point next_attempt;
     };
 

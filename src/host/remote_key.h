@@ -17,16 +17,17 @@ public:
     RemoteKey& operator=(const RemoteKey&) = delete;
     ~RemoteKey() = default;
 
-    // Two, because the fast path must not find a user's mapping, which needs further checks.
-    [[nodiscard]] Imports::Cache::Hint& allocation_hint() noexcept { return allocation_hint_; }
-    [[nodiscard]] Imports::Cache::Hint& user_mapping_hint() noexcept { return user_mapping_hint_; }
+    // Two, because the fast path must not find a user's mapping, or any through a revocable key:
+    // those need further checks.
+    [[nodiscard]] Imports::Cache::Hint& fast_path_hint() noexcept { return fast_path_hint_; }
+    [[nodiscard]] Imports::Cache::Hint& slow_path_hint() noexcept { return slow_path_hint_; }
 
     // The pointer stays valid until the key is released.
     Result<std::byte*> pointer_to(Address remote);
 
 private:
-    Imports::Cache::Hint allocation_hint_;
-    Imports::Cache::Hint user_mapping_hint_;
+    Imports::Cache::Hint fast_path_hint_;
+    Imports::Cache::Hint slow_path_hint_;
 
     std::mutex pinning_;
     std::optional<Imports::Cache::Lease> pinned_;

@@ -39,6 +39,41 @@ void RequestQueue::move(Ticket ticket, Direction direction, Bytes local, Target 
         copy_small(data_of(sent_, awaited), {local.data, local.size});
     }
     publish(awaited, target);
+    if (puts && ticket == Ticket::posted) {
+        after_last_posted_put_ = sent_;
+    }
+}
+
+void RequestQueue::put_revocably(Ticket ticket, Stretch& stretch)
+{
+    const Bytes local = stretch.local;
+    const bool has_asked = pull_ && pull_->ticket == ticket;
+    if (!has_asked && local.size > max_served_by_choice) {
+        if (!make_room(0)) {
+            return;
+        }
+        if (!may_publish(ticket)) {
+            stretch.local = {};
+            return;
+        }
+        const RequestRing::Pull pull{address_of(local.data), local.size};
+        std::memcpy(slot_at(sent_).bytes.data(), &pull, sizeof(pull));
+        pull_ = {ticket, sent_, UCS_INPROGRESS};
+        publish({ticket,
+                 RequestRing::Verb::pull,
+                 {stretch.target.address, local.size},
+                 nullptr,
+                 {},
+                 bulk_used_},
+                stretch.target);
+    } else if (has_asked && pull_->status == UCS_OK) {
+        stretch.local = {};
+    } else if (!has_asked || pull_->status != UCS_INPROGRESS) {
+        move_what_fits(ticket, Direction::put, stretch);
+    }
+    if (stretch.local.size == 0) {
+        pull_.reset();
+    }
 }
 
 void RequestQueue::move_what_fits(Ticket ticket, Direction direction, Stretch& stretch)
@@ -80,14 +115,23 @@ std::byte* RequestQueue::data_of(std::uint64_t position, const Awaited& awaited)
                : &line_.layout().requests.bulk[start % RequestRing::bulk_size];
 }
 
-void RequestQueue::publish(const Awaited& awaited, Target target)
+void RequestQueue::publish(Awaited awaited, Target target)
 {
     constexpr std::uint32_t length_bits = (1U << 24U) - 1;
-    const WindowName window = target.key->window().key().window;
+    const Key& key = target.key->window().key();
+    const bool has_connection = key.connection.id != WindowId::none;
+    awaited.window = key.window.id;
+    awaited.is_revocable = key.is_revocable;
     RequestRing::Slot& slot = slot_at(sent_);
-    slot.request = {window.id, target.address, window.slot,
+    slot.request = {key.window.id,
+                    target.address,
+                    key.window.slot,
                     static_cast<std::uint32_t>(awaited.remote.length) & length_bits,
-                    static_cast<std::uint8_t>(awaited.verb)};
+                    static_cast<std::uint8_t>(awaited.verb),
+                    has_connection};
+    if (unlikely(has_connection)) {
+        slot.connection = key.connection;
+    }
     slot.state.store({static_cast<std::uint32_t>(sent_ + 1), UCS_INPROGRESS},
                      std::memory_order_release);
     line_.ring();
@@ -158,18 +202,26 @@ void RequestQueue::collect_some()
         if (collected_ < disowned_) {
             continue;
         }
-        if (likely(state.status == UCS_OK)) {
-            deliver(awaited, data_of(collected_, awaited));
+        const auto status = static_cast<ucs_status_t>(state.status);
+        const bool is_pull = pull_ && pull_->position == collected_;
+        if (unlikely(is_pull)) {
+            pull_->status = status;
+        }
+        if (likely(status == UCS_OK)) {
+            deliver(awaited, collected_);
+        } else if (is_pull && status == UCS_ERR_UNREACHABLE) {
+            node_.explain_fallback(
+                "taking the slower served path: a peer cannot read this process's memory; allow "
+                "process_vm_readv in Yama and seccomp, and keep the process dumpable");
         } else if (!ledger_.has_failed(awaited.ticket)) {
             counters_.add(Counter::refused_operations);
-            const auto status =
-                state.status == UCS_ERR_INVALID_ADDR ? UCS_ERR_INVALID_ADDR : UCS_ERR_INVALID_PARAM;
-            ledger_.fail(awaited.ticket, report(explain(status, awaited.remote)));
+            ledger_.fail(awaited.ticket,
+                         line_.owner().report(explain(status, awaited), awaited.window));
         }
     }
     if (unlikely(is_cut_)) {
         if (over() != sent_) {
-            disown(report(line_.owner().departure()));
+            disown(line_.owner().report(line_.owner().departure()));
         }
         collected_ = sent_;
     }
@@ -178,13 +230,19 @@ void RequestQueue::collect_some()
     }
 }
 
-void RequestQueue::deliver(const Awaited& awaited, const std::byte* data)
+void RequestQueue::deliver(const Awaited& awaited, std::uint64_t position)
 {
     const std::size_t length = awaited.remote.length;
+    if (awaited.verb == RequestRing::Verb::pull) {
+        counters_.add(Counter::kernel_put_bytes, length);
+        counters_.add(Counter::owner_bytes, length);
+        return;
+    }
     if (awaited.verb == RequestRing::Verb::put) {
         counters_.add(Counter::served_put_bytes, length);
         return;
     }
+    const std::byte* data = data_of(position, awaited);
     if (awaited.unpack.callback != nullptr) {
         awaited.unpack({data, length});
     } else if (awaited.result != nullptr) {
@@ -209,8 +267,9 @@ void RequestQueue::disown(ucs_status_t status) noexcept
     disowned_ = sent_;
 }
 
-Error RequestQueue::explain(ucs_status_t status, Range remote) const
+Error RequestQueue::explain(ucs_status_t status, const Awaited& awaited) const
 {
+    const Range remote = awaited.remote;
     const pid_t pid = line_.owner().link().pid();
     if (status == UCS_ERR_INVALID_ADDR) {
         return failure(status,
@@ -218,7 +277,10 @@ Error RequestQueue::explain(ucs_status_t status, Range remote) const
                        "keep them mapped until the operation ends",
                        remote.length, raw(remote.base), pid);
     }
-    return failure(status,
+    if (awaited.is_revocable) {
+        return revoked_key();
+    }
+    return failure(UCS_ERR_INVALID_PARAM,
                    "a remote key is stale: pid %d deregistered or freed the %zu bytes at 0x%llx "
                    "during an operation on them; flush first",
                    pid, remote.length, raw(remote.base));

@@ -15,8 +15,12 @@ class RequestQueue {
 public:
     using Ticket = Ledger::Ticket;
 
-    RequestQueue(const Line& line, Ledger& ledger, Counters& counters, Errands& errands) noexcept
-        : line_(line), ledger_(ledger), counters_(counters), errands_(errands)
+    // Up to here, two copies by way of a polling owner take less time than the kernel's one.
+    static constexpr std::size_t max_served_by_choice = 8 * KiB;
+
+    RequestQueue(Node& node, const Line& line, Ledger& ledger, Counters& counters,
+                 Errands& errands) noexcept
+        : node_(node), line_(line), ledger_(ledger), counters_(counters), errands_(errands)
     {
     }
 
@@ -43,6 +47,16 @@ public:
 
     // Sends as much of a transfer of any length as there is room for, and leaves the rest.
     void move_what_fits(Ticket ticket, Direction direction, Stretch& stretch);
+
+    // The same for a put through a revocable key, which only the owner may carry out. A long one is
+    // pulled, and stays in the stretch until that is done: call again with it until it is empty.
+    void put_revocably(Ticket ticket, Stretch& stretch);
+
+    // Whether some put that ended with its call has yet to land.
+    [[nodiscard]] bool has_posted_put() const noexcept
+    {
+        return collected_ < after_last_posted_put_;
+    }
 
     // Takes in the answers so far. If the owner has gone, the other requests fail.
     void collect()
@@ -73,6 +87,15 @@ private:
         std::byte* result;
         uct::Unpacker unpack;
         std::uint64_t bulk_end;
+        WindowId window = WindowId::none;
+        bool is_revocable = false;
+    };
+
+    // An endpoint has one at a time, since later operations wait behind its stretch.
+    struct Pull {
+        Ticket ticket;
+        std::uint64_t position;
+        ucs_status_t status;
     };
 
     // Long data never wraps around the end.
@@ -87,14 +110,15 @@ private:
     }
     [[nodiscard]] std::byte* data_of(std::uint64_t position, const Awaited& awaited) const noexcept;
     [[nodiscard]] bool may_publish(Ticket ticket);
-    void publish(const Awaited& awaited, Target target);
+    void publish(Awaited awaited, Target target);
     template <typename Condition>
     bool spin_for(Clock::duration patience, const Condition& is_met);
     bool wait_for_room(std::size_t length);
     void collect_some();
-    void deliver(const Awaited& awaited, const std::byte* data);
-    [[nodiscard]] Error explain(ucs_status_t status, Range remote) const;
+    void deliver(const Awaited& awaited, std::uint64_t position);
+    [[nodiscard]] Error explain(ucs_status_t status, const Awaited& awaited) const;
 
+    Node& node_;
     const Line& line_;
     Ledger& ledger_;
     Counters& counters_;
@@ -104,6 +128,8 @@ private:
     std::uint64_t disowned_ = 0;
     std::uint64_t bulk_used_ = 0;
     std::uint64_t bulk_freed_ = 0;
+    std::uint64_t after_last_posted_put_ = 0;
+    std::optional<Pull> pull_;
     bool is_cut_ = false;
     std::vector<Awaited> awaited_;  // By slot, once there has been a request.
 };

@@ -39,8 +39,8 @@ struct Runtime {
           imports(*node, limits),
           copier(settings.copy),
           own_windows(node->table()),
-          exports(*node, own_windows),
-          user_mappings(*node),
+          user_mappings(*node, memory_map),
+          exports(*node, own_windows, memory_map, user_mappings, settings.huge_pages),
           post_office(node->server()),
           desk(*node, own_windows, std::move(timer))
     {
@@ -53,13 +53,21 @@ struct Runtime {
                            [&] { return PeerMapping::open(window, timeout); });
     }
 
+    // Only this process writes through its revocable keys, so it has only itself to wait for.
+    ucs_status_t wait_for_writers()
+    {
+        own_windows.wait_for_holds();
+        return UCS_OK;
+    }
+
     const std::shared_ptr<Node> node;
     const Settings settings;
     Imports imports;
     Copier copier;
     OwnWindows own_windows;
-    Exports exports;
+    MemoryMap memory_map;
     UserMappings user_mappings;
+    Exports exports;
     PostOffice post_office;
     Desk desk;
 };

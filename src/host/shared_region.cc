@@ -5,111 +5,58 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <sched.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include <array>
-#include <cinttypes>
 #include <climits>
-#include <cstdio>
 #include <memory>
-#include <optional>
 
 namespace zipc::host {
 namespace {
 
-// One line of /proc/self/maps.
-struct Area {
-    std::uint64_t start = 0;
-    std::uint64_t end = 0;
-    std::uint64_t offset = 0;
-    dev_t device = 0;
-    ino_t inode = 0;
-    bool is_shared_and_writable = false;
-    std::string path;
+using SharedFile = MemoryMap::SharedFile;
 
-    [[nodiscard]] bool is_continued_by(const Area& next) const noexcept
-    {
-        return next.is_shared_and_writable && next.start == end && next.device == device &&
-               next.inode == inode && next.offset == offset + (end - start);
-    }
-    [[nodiscard]] bool shows(const struct stat& file) const noexcept
-    {
-        return S_ISREG(file.st_mode) && file.st_dev == device && file.st_ino == inode;
-    }
-};
-
-std::optional<Area> next_area(std::FILE& maps)
+// No file was found, unless a shortage kept us from looking.
+Result<Descriptor> none_unless_short_of_something()
 {
-    std::array<char, PATH_MAX + 256> line{};
-    std::array<char, 5> rights{};
-    unsigned major = 0;
-    unsigned minor = 0;
-    int path_start = 0;
-    Area area;
-    if (std::fgets(line.data(), line.size(), &maps) == nullptr ||
-        std::sscanf(line.data(), "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %lu %n",
-                    &area.start, &area.end, rights.data(), &area.offset, &major, &minor,
-                    &area.inode, &path_start) != 7) {
-        return std::nullopt;
-    }
-    area.device = makedev(major, minor);
-    area.is_shared_and_writable = rights[0] == 'r' && rights[1] == 'w' && rights[3] == 's';
-    if (area.is_shared_and_writable) {
-        area.path = &line[path_start];
-        area.path.erase(std::min(area.path.find('\n'), area.path.size()));
-    }
-    return area;
+    return is_shortage(errno) ? Result<Descriptor>(system_failure("look for a shared file"))
+                              : Descriptor();
 }
 
-// The kernel makes the lines as they are read, so stopping early saves most of the time.
-std::optional<Area> shared_area_under(Range range)
-{
-    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> maps(std::fopen("/proc/self/maps", "re"),
-                                                               std::fclose);
-    std::optional<Area> area;
-    while (maps && (area = next_area(*maps)) && area->end <= raw(range.base)) {
-    }
-    if (!area || area->start > raw(range.base) || !area->is_shared_and_writable) {
-        return std::nullopt;
-    }
-    while (area->end < raw(range.end())) {
-        const std::optional<Area> next = next_area(*maps);
-        if (!next || !area->is_continued_by(*next)) {
-            return std::nullopt;
-        }
-        area->end = next->end;
-    }
-    return area;
-}
-
-// Invalid unless the path leads to the area's file. Checking what was opened leaves no race.
-Descriptor open_if_same(int directory, const char* path, const Area& area)
+// Invalid unless the path leads to the mapped file. Checking what was opened leaves no race.
+Result<Descriptor> open_if_same(int directory, const char* path, const SharedFile& mapped)
 {
     Descriptor file(::openat(directory, path, O_PATH | O_CLOEXEC));
     struct stat facts {};
-    return file.valid() && ::fstat(file.get(), &facts) == 0 && area.shows(facts) ? std::move(file)
-                                                                                 : Descriptor();
+    if (!file.valid() || ::fstat(file.get(), &facts) != 0) {
+        return none_unless_short_of_something();
+    }
+    const bool is_same = S_ISREG(facts.st_mode) && facts.st_dev == mapped.start.device &&
+                         facts.st_ino == mapped.start.inode;
+    return is_same ? std::move(file) : Descriptor();
 }
 
-Descriptor find_open_file(const Area& area)
+Result<Descriptor> find_open_file(const SharedFile& mapped)
 {
     const std::unique_ptr<DIR, int (*)(DIR*)> open_files(::opendir("/proc/self/fd"), ::closedir);
-    while (const dirent* entry = open_files ? ::readdir(open_files.get()) : nullptr) {
+    if (!open_files) {
+        return none_unless_short_of_something();
+    }
+    while (const dirent* entry = ::readdir(open_files.get())) {
         // By name first: a stat could wait for some remote file system.
         std::array<char, PATH_MAX> name{};
         const int directory = ::dirfd(open_files.get());
         if (::readlinkat(directory, entry->d_name, name.data(), name.size() - 1) > 0 &&
-            area.path == name.data()) {
-            if (Descriptor file = open_if_same(directory, entry->d_name, area); file.valid()) {
+            mapped.path == name.data()) {
+            if (auto file = open_if_same(directory, entry->d_name, mapped);
+                !file || file->valid()) {
                 return file;
             }
         }
     }
-    return {};
+    return Descriptor();
 }
 
 // Gives the unit in which the file can be mapped, or 0 unless it lives in memory. Stores to a file
@@ -149,19 +96,6 @@ Result<MappedRegion> map_segment(const SharedPlace& place, std::size_t length)
     return MappedRegion{std::move(*mapping), place.offset};
 }
 
-// Gives the calling thread a table of descriptors of its own: an empty one from Linux 5.9, and a
-// copy before that.
-void leave_shared_descriptors() noexcept
-{
-#ifdef SYS_close_range
-    constexpr unsigned unshare_first = 2;  // CLOSE_RANGE_UNSHARE
-    if (::syscall(SYS_close_range, 0, UINT_MAX, unshare_first) == 0) {
-        return;
-    }
-#endif
-    ::unshare(CLONE_FILES);
-}
-
 // Closing a file drops every lock that was taken on it through the same table of descriptors. So
 // that the application keeps its own, a thread with another table opens it.
 Result<Mapping> map_sparing_locks(const Descriptor& path, std::size_t offset, std::size_t size)
@@ -169,7 +103,12 @@ Result<Mapping> map_sparing_locks(const Descriptor& path, std::size_t offset, st
     const std::string name = "/proc/self/fd/" + std::to_string(path.get());
     Result<Mapping> mapping = quiet_failure(UCS_ERR_NO_MEMORY);
     auto opener = start_thread("zipc-opener", [&] {
-        leave_shared_descriptors();
+        if (!leave_shared_descriptors()) {
+            mapping = failure(UCS_ERR_UNREACHABLE,
+                              "mapping a peer's shared file would drop this process's locks on it; "
+                              "allow unshare in seccomp, or use Linux 5.9 or later");
+            return;
+        }
         const int file = ::open(name.c_str(), O_RDWR | O_CLOEXEC);  // No Descriptor: not shared.
         if (file < 0) {
             mapping = system_failure("open a peer's shared file");
@@ -187,32 +126,35 @@ Result<Mapping> map_sparing_locks(const Descriptor& path, std::size_t offset, st
 
 }  // namespace
 
-Result<SharedRegion> find_shared_region(Range range)
+Result<SharedRegion> find_shared_region(const MemoryMap& map, Range range)
 {
-    const std::optional<Area> area = shared_area_under(range);
-    if (!area) {
-        return quiet_failure(UCS_ERR_UNREACHABLE);
+    const auto mapped = map.file_under(range, MemoryMap::Path::read);
+    if (!mapped) {
+        return mapped.error().text.empty() ? quiet_failure(UCS_ERR_UNREACHABLE) : mapped.error();
     }
-    const std::uint64_t offset = area->offset + (raw(range.base) - area->start);
-    if (area->path.rfind("/SYSV", 0) == 0 && major(area->device) == 0 && area->inode <= INT32_MAX) {
-        return SharedRegion{{offset, own_ipc_namespace(), static_cast<std::int32_t>(area->inode)},
-                            {}};
+    const auto& [start, path] = *mapped;
+    if (path.rfind("/SYSV", 0) == 0 && major(start.device) == 0 && start.inode <= INT32_MAX) {
+        return SharedRegion{
+            start, {start.offset, own_ipc_namespace(), static_cast<std::int32_t>(start.inode)}, {}};
     }
-    Descriptor file = open_if_same(AT_FDCWD, area->path.c_str(), *area);
-    if (!file.valid()) {
-        file = find_open_file(*area);
+    auto file = open_if_same(AT_FDCWD, path.c_str(), *mapped);
+    if (file && !file->valid()) {
+        file = find_open_file(*mapped);
     }
-    if (!file.valid()) {
+    if (!file) {
+        return file.error();
+    }
+    if (!file->valid()) {
         return failure(UCS_ERR_UNREACHABLE,
                        "peers cannot map '%s', which has neither a name nor a "
                        "descriptor left; keep one open",
-                       area->path.c_str());
+                       path.c_str());
     }
-    if (mapping_unit(file) == 0) {
+    if (mapping_unit(*file) == 0) {
         return failure(UCS_ERR_UNREACHABLE, "peers do not map '%s'; put it on tmpfs or hugetlbfs",
-                       area->path.c_str());
+                       path.c_str());
     }
-    return SharedRegion{{offset, 0, SharedPlace::in_a_file}, std::move(file)};
+    return SharedRegion{start, {start.offset, 0, SharedPlace::in_a_file}, std::move(*file)};
 }
 
 Result<MappedRegion> map_shared_region(const SharedPlace& place, const Descriptor* file,

@@ -2,6 +2,7 @@
 
 #include "base/ids.h"
 #include "base/mapping.h"
+#include "base/memory_map.h"
 
 namespace zipc::host {
 
@@ -15,6 +16,7 @@ struct SharedPlace {
 };
 
 struct SharedRegion {
+    FilePosition start;
     SharedPlace place;
 
     // Opened with O_PATH. Closing any other kind would drop the application's locks on the file.
@@ -23,7 +25,8 @@ struct SharedRegion {
 
 // Finds the writable memfd, tmpfs or hugetlbfs file or System V segment that this process has
 // mapped under the whole range. The error has no text if the memory is simply not of that kind.
-Result<SharedRegion> find_shared_region(Range range);
+// Only with UCS_ERR_UNREACHABLE is it a finding about the memory, and not a passing shortage.
+Result<SharedRegion> find_shared_region(const MemoryMap& map, Range range);
 
 // What a peer makes of it.
 struct MappedRegion {

@@ -28,6 +28,7 @@ void Team::copy(Direction direction, Pieces pieces, RunLength run, const RemoteW
     Board::Job job{};
     job.number = ++jobs_posted_;
     job.window = window.key().window;
+    job.connection = window.key().connection;
     job.part_size = part_size_for(length_);
     job.workers = crew.size() + 2;
     job.direction = direction;

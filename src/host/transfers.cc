@@ -1,22 +1,14 @@
 #include "host/transfers.h"
 
-#include "base/fallbacks.h"
-
 #include <thread>
 
 namespace zipc::host {
-namespace {
-
-// Up to here, two copies by way of a polling owner take less time than the kernel's one.
-constexpr std::size_t max_served_by_choice = 8 * KiB;
-
-}  // namespace
 
 Transfers::Transfers(Workbench& bench, Line line)
-    : mover_(bench.runtime, bench.pinner, line.owner().name()),
+    : mover_(bench.runtime, bench.pinner, line.owner()),
       bench_(bench),
       line_(std::move(line)),
-      requests_(line_, ledger_, mover_.counters(), bench.errands),
+      requests_(*bench.runtime.node, line_, ledger_, mover_.counters(), bench.errands),
       group_(line_, mover_, ledger_, requests_, bench.pace)
 {
 }
@@ -29,11 +21,14 @@ bool Transfers::make_way()
     return !group_.is_busy();
 }
 
-Transfers::Route Transfers::route_for(const RemoteWindow& window, std::size_t length,
-                                      std::size_t max_served)
+Transfers::Route Transfers::route_for(Direction direction, const RemoteWindow& window,
+                                      std::size_t length, std::size_t max_served)
 {
     if (!make_way()) {
         return Route::wait;
+    }
+    if (is_for_the_owner(direction, window)) {
+        return Route::served;
     }
     if (!bench_.pinner.expects_mapping(window)) {
         if (length <= max_served && (!requests_.is_idle() || line_.owner_is_polling())) {
@@ -54,9 +49,9 @@ void Transfers::explain_served_path()
         return;
     }
     // An owner that is exiting gets a line of its own.
-    const Error reason = owner().why_no_memory();
-    if (reason.status != UCS_ERR_CONNECTION_RESET && owner().take_turn_to_warn(MemoryKind::host)) {
-        note_fallback("taking the slower served path: " + reason.text);
+    const Error reason = owner().explain(owner().shut_out_by());
+    if (reason.status != UCS_ERR_CONNECTION_RESET) {
+        bench_.runtime.node->explain_fallback("taking the slower served path: " + reason.text);
     }
 }
 
@@ -68,7 +63,8 @@ ucs_status_t Transfers::move_short(Direction direction, Bytes local, Target targ
     const RemoteWindow& window = target.key->window();
     const bool puts = direction == Direction::put;
     const Route route = held_back_.empty()
-                            ? route_for(window, local.size, puts ? max_served_by_choice : 0)
+                            ? route_for(direction, window, local.size,
+                                        puts ? RequestQueue::max_served_by_choice : 0)
                             : Route::wait;
     if (route == Route::wait) {
         return UCS_ERR_NO_RESOURCE;
@@ -125,8 +121,9 @@ ucs_status_t Transfers::get_unpacked(uct::Unpacker unpack, std::size_t length, T
         return UCS_OK;
     }
     const RemoteWindow& window = target.key->window();
-    const Route route =
-        held_back_.empty() ? route_for(window, length, max_served_by_choice) : Route::wait;
+    const Route route = held_back_.empty() ? route_for(Direction::get, window, length,
+                                                       RequestQueue::max_served_by_choice)
+                                           : Route::wait;
     if (route == Route::wait || !requests_.make_room(length)) {
         return UCS_ERR_NO_RESOURCE;
     }
@@ -159,7 +156,7 @@ ucs_status_t Transfers::apply(const Atomic& atomic, Target target, std::byte* re
     if (!held_back_.empty() || !make_way() || !requests_.make_room(0)) {
         return UCS_ERR_NO_RESOURCE;
     }
-    if (pinner.expects_mapping(window)) {
+    if (pinner.expects_mapping(window) && !is_for_the_owner(Direction::put, window)) {
         requests_.collect();
         if (!requests_.is_idle()) {
             return UCS_ERR_NO_RESOURCE;
@@ -186,10 +183,10 @@ ucs_status_t Transfers::end_if_lone(uct_completion_t* done)
     return UCS_INPROGRESS;
 }
 
-ucs_status_t Transfers::move_zero_copy(Direction direction, const std::vector<Stretch>& stretches,
+ucs_status_t Transfers::move_zero_copy(Direction direction, std::vector<Stretch>& stretches,
                                        uct_completion_t* done, Timing timing)
 {
-    for (const Stretch& stretch : stretches) {
+    for (Stretch& stretch : stretches) {
         if (const auto status = mover_.check(stretch.target, stretch.local); status != UCS_OK) {
             return status;
         }
@@ -267,8 +264,8 @@ void Transfers::take(Ticket ticket, Direction direction, Stretch& stretch, Compa
     if (group_.rewrites(direction, stretch.local, stretch.target)) {
         bench_.pace.note_rewrite();
     }
-    const Route route =
-        route_for(window, stretch.local.size, company == Company::run ? 0 : max_served_by_choice);
+    const Route route = route_for(direction, window, stretch.local.size,
+                                  company == Company::run ? 0 : RequestQueue::max_served_by_choice);
     if (route == Route::wait) {
         return;
     }
@@ -284,7 +281,11 @@ void Transfers::take(Ticket ticket, Direction direction, Stretch& stretch, Compa
             return;
         }
     }
-    requests_.move_what_fits(ticket, direction, stretch);
+    if (is_for_the_owner(direction, window)) {
+        requests_.put_revocably(ticket, stretch);
+    } else {
+        requests_.move_what_fits(ticket, direction, stretch);
+    }
 }
 
 // For the short operations that must be done with their buffer when they return.

@@ -54,7 +54,7 @@ public:
                        uct_completion_t* done);
 
     // A refusal of any stretch refuses them all, before a byte moves.
-    ucs_status_t move_zero_copy(Direction direction, const std::vector<Stretch>& stretches,
+    ucs_status_t move_zero_copy(Direction direction, std::vector<Stretch>& stretches,
                                 uct_completion_t* done, Timing timing);
 
     // Does whatever can be done now, short of running completions.
@@ -85,6 +85,7 @@ public:
     {
         return requests_.over() == requests_.sent() && group_.empty() && held_back_.empty();
     }
+    [[nodiscard]] bool has_posted_put() const noexcept { return requests_.has_posted_put(); }
     [[nodiscard]] bool has_room() const noexcept { return !is_blocked() && requests_.has_room(0); }
     [[nodiscard]] bool owner_holds_a_part() const noexcept { return group_.team().is_out(); }
     [[nodiscard]] bool has_finished() const noexcept
@@ -119,7 +120,15 @@ private:
         return !held_back_.empty() || group_.is_busy();
     }
     [[nodiscard]] bool make_way();
-    Route route_for(const RemoteWindow& window, std::size_t length, std::size_t max_served);
+
+    // A store that the initiator has begun cannot be taken back, and the initiator may be stopped
+    // for any time. So an owner that can revoke a key at once does all the writing through it.
+    static bool is_for_the_owner(Direction direction, const RemoteWindow& window) noexcept
+    {
+        return direction == Direction::put && unlikely(window.key().is_revocable);
+    }
+    Route route_for(Direction direction, const RemoteWindow& window, std::size_t length,
+                    std::size_t max_served);
     void explain_served_path();
     bool is_clear_to_batch();
     bool is_worth_gathering(const RemoteWindow& window, std::size_t length);

@@ -4,8 +4,9 @@
 
 namespace zipc::host {
 
-UserMappings::UserMappings(Node& node)
+UserMappings::UserMappings(Node& node, const MemoryMap& map)
     : node_(node),
+      map_(map),
       slots_(new std::array<std::atomic<Slot*>,
                             max_mappable>),  // NOLINT: untouched, it takes no memory.
       inquiries_(node.server().serve<UserMappingInquiry>(
@@ -20,7 +21,8 @@ UserMappings::UserMappings(Node& node)
               return lend(request.window, call);
           }))
 {
-    // Without the hook, peers keep the old pages of an unmapped window, as a network card would.
+    // Where the hook misses an unmapping, keys that were packed earlier keep the old pages, as on a
+    // network card. Later keys do not depend on it.
     hooked_ = ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED, 0, on_unmap, this) == UCS_OK;
 }
 
@@ -44,29 +46,78 @@ void UserMappings::on_unmap(ucm_event_type_t /*type*/, ucm_event_t* event, void*
     for (const auto& entry :
          Span<std::atomic<Slot*>>{mappings.slots_->data(), mappings.slots_used_}) {
         Slot& slot = *entry;
-        if (slot.is(Sharing::mappable) && unmapped.overlaps({slot.base, slot.length}) &&
-            slot.demote()) {
-            mappings.node_.announce_revocation();
+        if (slot.is(Sharing::mappable) && unmapped.overlaps({slot.base, slot.length})) {
+            mappings.demote(slot);
         }
     }
     errno = callers_errno;
 }
 
+void UserMappings::demote(Slot& slot) const noexcept
+{
+    if (slot.demote()) {
+        node_.announce_revocation();
+    }
+}
+
+// UCP reuses a registration for as long as it has seen no unmapping, so it may mean other memory.
+bool UserMappings::may_be_mapped(WindowName window, std::size_t length)
+{
+    // A slow proof is worth its time for a long transfer, and for the few keys of an MPI window.
+    constexpr std::size_t worth_a_slow_proof = 8 * MiB;
+    constexpr unsigned slow_proofs_for_any_length = 16;
+    Slot* slot = node_.table().find(window);
+    if (slot == nullptr || !slot->is(Sharing::mappable)) {
+        return true;  // No peer has a mapping, and lend() proves any that is made.
+    }
+    std::unique_lock lock(findings_mutex_);
+    Finding& finding = findings_[slot];
+    if (!map_.is_quick() && length < worth_a_slow_proof) {
+        if (finding.proofs == slow_proofs_for_any_length) {
+            return false;
+        }
+        ++finding.proofs;
+    }
+    const FilePosition expected = finding.start;
+    lock.unlock();
+    const auto file = map_.file_under({slot->base, slot->length});
+    if (file && file->start == expected) {
+        return true;
+    }
+    if (file || file.error().status == UCS_ERR_UNREACHABLE) {
+        demote(*slot);
+    }
+    return false;
+}
+
 Result<SharedRegion> UserMappings::examine(WindowName window, Range range)
 {
-    auto region = find_shared_region(range);
+    auto region = find_shared_region(map_, range);
     if (!region && !region.error().text.empty()) {
         note_fallback(region.error().text, UCS_LOG_LEVEL_DIAG);
     }
-    Slot* slot =
-        node_.table().note_sharing(window, region ? Sharing::mappable : Sharing::unmappable);
-    if (slot == nullptr) {
-        return quiet_failure(UCS_ERR_UNREACHABLE);
+    Slot* slot = node_.table().find(window);
+    if (slot == nullptr || (!region && region.error().status != UCS_ERR_UNREACHABLE)) {
+        return slot == nullptr ? freed_memory() : region.error();
     }
-    if (!region || !keep_an_eye_on(*slot)) {
-        slot->demote();
+    bool is_as_found = false;
+    if (region) {
+        const std::lock_guard lock(findings_mutex_);
+        if (slot->is(Sharing::unknown)) {
+            findings_[slot] = {region->start};
+        }
+        is_as_found = findings_[slot].start == region->start;
     }
-    return slot->is(Sharing::mappable) ? std::move(region) : quiet_failure(UCS_ERR_UNREACHABLE);
+    if (node_.table().note_sharing(window, region ? Sharing::mappable : Sharing::unmappable) ==
+        nullptr) {
+        return freed_memory();
+    }
+    if (!is_as_found || !keep_an_eye_on(*slot)) {
+        demote(*slot);
+    }
+    return slot->is(Sharing::mappable)
+               ? std::move(region)
+               : failure(UCS_ERR_UNREACHABLE, "that window is not in shared memory");
 }
 
 bool UserMappings::keep_an_eye_on(Slot& slot) noexcept
@@ -92,9 +143,16 @@ Outcome UserMappings::lend(WindowName window, Server::Call& call)
     if (!facts) {
         return freed_memory();
     }
-    const auto region = examine(window, facts->range);
+    // A key that is packed before the finding is published gets no proof. So the region that is
+    // lent comes from a look after that.
+    const Slot* slot = node_.table().find(window);
+    const bool is_new = slot != nullptr && slot->is(Sharing::unknown);
+    auto region = examine(window, facts->range);
+    if (region && is_new) {
+        region = examine(window, facts->range);
+    }
     if (!region) {
-        return failure(UCS_ERR_UNREACHABLE, "that window is not in shared memory");
+        return region.error();
     }
     call.subscribe_to_notices();
     const Attachments files = region->file.valid() ? Attachments{&region->file} : Attachments{};

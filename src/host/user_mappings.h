@@ -27,26 +27,41 @@ struct UserMappingRequest {
 // The owner's side of windows that lie in shared memory which zipc did not allocate.
 class UserMappings {
 public:
-    explicit UserMappings(Node& node);
+    UserMappings(Node& node, const MemoryMap& map);
     UserMappings(const UserMappings&) = delete;
     UserMappings& operator=(const UserMappings&) = delete;
     ~UserMappings();
 
+    // For a key of this length that is being packed. False unless any mapping that peers have of
+    // the window is proved to show what its addresses now do.
+    [[nodiscard]] bool may_be_mapped(WindowName window, std::size_t length);
+
 private:
+    // What lay under a window when it was found to be mappable.
+    struct Finding {
+        FilePosition start;
+        unsigned proofs = 0;
+    };
+
     static constexpr std::size_t max_mappable = 16384;
 
     static void on_unmap(ucm_event_type_t type, ucm_event_t* event, void* self) noexcept;
     Result<SharedRegion> examine(WindowName window, Range range);
     Outcome lend(WindowName window, Server::Call& call);
+    void demote(Slot& slot) const noexcept;
     bool keep_an_eye_on(Slot& slot) noexcept;
 
     Node& node_;
+    const MemoryMap& map_;
     const ForkStamp stamp_;
     bool hooked_ = false;
 
     // The slots that are or were mappable. The service thread writes them, and the hook reads them.
     const std::unique_ptr<std::array<std::atomic<Slot*>, max_mappable>> slots_;
     std::atomic<std::size_t> slots_used_{0};
+
+    std::mutex findings_mutex_;
+    std::unordered_map<const Slot*, Finding> findings_;  // Each is made before it is published.
 
     Subscription inquiries_;
     Subscription requests_;

@@ -46,7 +46,8 @@ Volunteer::Turn Volunteer::take_parts(Runtime& runtime, const Client& client)
         }
     }
     const OwnWindows::Hold hold(runtime.own_windows);
-    if (!hold.bytes_in(job_.window, span_)) {
+    if (!hold.bytes_in(job_.window, span_) ||
+        (job_.connection.id != WindowId::none && !hold.lists(job_.connection))) {
         return Turn::finished;
     }
     const Pieces pieces(pieces_.data(), pieces_.size());
@@ -58,7 +59,7 @@ Volunteer::Turn Volunteer::take_parts(Runtime& runtime, const Client& client)
     const std::size_t copied = job.work(job_.workers - 1, bytes_per_turn);
     board.copied += copied;
     if (carrier.fault() != 0) {
-        board.unwilling = carrier.fault() != EFAULT;
+        board.unwilling = carrier.fault() != EFAULT && !is_shortage(carrier.fault());
         return Turn::spoiled;
     }
     return copied < bytes_per_turn ? Turn::finished : Turn::more_to_do;
@@ -74,7 +75,7 @@ bool Volunteer::meet(Runtime& runtime, const Client& client)
         }
     }
     if (!runtime.settings.owner_parts || (initiator_ && initiator_->memory() == nullptr)) {
-        client.layout().board.unwilling = true;
+        client.layout().board.unwilling = !initiator_ || !is_shortage(initiator_->shut_out_by());
         return false;
     }
     return initiator_ && initiator_->is_alive();

@@ -1,5 +1,7 @@
 #include "peer/link.h"
 
+#include <thread>
+
 namespace zipc {
 
 Result<std::unique_ptr<Link>> Link::connect(EventLoop& loop, const SocketName& name,
@@ -30,8 +32,33 @@ Result<std::unique_ptr<Link>> Link::connect(EventLoop& loop, const SocketName& n
     return link;
 }
 
+// A shortage on either side, such as a full socket or too many descriptors in flight, is waited
+// out.
 Result<Message> Link::exchange(Topic topic, ConstBytes request, const Attachments& files,
                                Timeout timeout)
+{
+    constexpr std::chrono::microseconds longest_pause{10'000};
+    const auto deadline = Clock::now() + timeout;
+    for (std::chrono::microseconds pause{100};; pause = std::min(2 * pause, longest_pause)) {
+        auto reply = try_exchange(topic, request, files, deadline);
+        if (reply) {
+            return reply;
+        }
+        const auto& [status, text] = reply.error();
+        if (status == UCS_ERR_NO_RESOURCE && Clock::now() < deadline) {
+            std::this_thread::sleep_for(pause);
+        } else if (text.empty()) {
+            stall_ = status == UCS_ERR_NO_RESOURCE ? Stall::socket_full : stall_.load();
+            return silence(timeout);
+        } else {
+            return Error{status == UCS_ERR_NO_RESOURCE ? UCS_ERR_EXCEEDS_LIMIT : status, text};
+        }
+    }
+}
+
+// The error has no text if the peer is silent.
+Result<Message> Link::try_exchange(Topic topic, ConstBytes request, const Attachments& files,
+                                   Clock::time_point deadline)
 {
     std::unique_lock lock(mutex_);
     const auto slot = awaited_.try_emplace(++last_sequence_).first;
@@ -39,7 +66,7 @@ Result<Message> Link::exchange(Topic topic, ConstBytes request, const Attachment
         send_message(socket_, {WireVersion::current, topic, UCS_OK, slot->first}, request, files);
     // After a hang-up, the reason may still be unread.
     if (sent || sent.error().status == UCS_ERR_CONNECTION_RESET) {
-        heard_.wait_for(lock, timeout, [&] { return slot->second.has_value() || !open_; });
+        heard_.wait_until(lock, deadline, [&] { return slot->second.has_value() || !open_; });
     }
     std::optional<Message> reply = std::move(awaited_.extract(slot).mapped());
     if (reply) {
@@ -54,8 +81,17 @@ Result<Message> Link::exchange(Topic topic, ConstBytes request, const Attachment
     if (!open_) {
         return failure(UCS_ERR_CONNECTION_RESET, "pid %d has exited or closed UCX", pid_);
     }
-    stalled_ = true;
-    return silence(timeout);
+    if (!sent) {
+        return sent.error();
+    }
+    stall_ = Stall::no_reply;
+    return quiet_failure(UCS_ERR_TIMED_OUT);
+}
+
+bool Link::is_stalled() const noexcept
+{
+    const Stall stall = stall_;
+    return stall == Stall::no_reply || (stall == Stall::socket_full && has_unread_output(socket_));
 }
 
 Error Link::silence(Timeout timeout) const
@@ -72,8 +108,7 @@ Result<Message> Link::checked(Message reply) const
         return version_mismatch("the peer", reply.header.version);
     }
     if (reply.header.status != UCS_OK) {
-        const bool known = reply.header.status < 0 && reply.header.status > UCS_ERR_LAST &&
-                           reply.header.status != UCS_ERR_NO_RESOURCE;
+        const bool known = reply.header.status < 0 && reply.header.status > UCS_ERR_LAST;
         const std::string text(reinterpret_cast<const char*>(reply.body.data()), reply.body.size());
         return failure(known ? static_cast<ucs_status_t>(reply.header.status) : UCS_ERR_IO_ERROR,
                        "pid %d says: %s", pid_, text.c_str());
@@ -94,7 +129,7 @@ bool Link::read_messages()
             return changed;
         }
         const std::lock_guard lock(mutex_);
-        stalled_ = false;
+        stall_ = Stall::none;
         heard_.notify_all();
         if (!received) {
             open_ = false;

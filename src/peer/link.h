@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "peer/event_loop.h"
 #include "peer/message.h"
@@ -62,20 +63,24 @@ public:
     [[nodiscard]] pid_t pid() const noexcept { return pid_; }
     [[nodiscard]] bool is_open() const noexcept { return open_; }
 
-    // True from a timeout until the peer next sends anything.
-    [[nodiscard]] bool is_stalled() const noexcept { return stalled_; }
+    // True from a timeout until the peer next sends anything, or empties a socket that was full.
+    [[nodiscard]] bool is_stalled() const noexcept;
 
 private:
+    enum class Stall { none, no_reply, socket_full };
+
     Link(Descriptor socket, pid_t pid) : socket_(std::move(socket)), pid_(pid) {}
     Result<Message> exchange(Topic topic, ConstBytes request, const Attachments& files,
                              Timeout timeout);
+    Result<Message> try_exchange(Topic topic, ConstBytes request, const Attachments& files,
+                                 Clock::time_point deadline);
     Result<Message> checked(Message reply) const;
     bool read_messages();
 
     const Descriptor socket_;
     const pid_t pid_;
     std::atomic<bool> open_{true};
-    std::atomic<bool> stalled_{false};
+    std::atomic<Stall> stall_{Stall::none};
 
     std::mutex mutex_;  // Guards the three below.
     std::optional<Error> refusal_;

@@ -1,5 +1,7 @@
 #include "peer/message.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -70,7 +72,10 @@ Outcome send_message(const Descriptor& socket, MessageHeader header, ConstBytes 
         return Done{};
     }
     if (errno == EAGAIN) {
-        return failure(UCS_ERR_NO_RESOURCE, "the peer does not read its socket");
+        return quiet_failure(UCS_ERR_NO_RESOURCE);
+    }
+    if (is_shortage(errno)) {
+        return Error{UCS_ERR_NO_RESOURCE, system_failure("send to a peer").text};
     }
     return errno == EPIPE || errno == ECONNRESET ? connection_ended()
                                                  : system_failure("send to a peer");
@@ -96,7 +101,7 @@ Result<std::optional<Message>> receive_message(const Descriptor& socket)
     if (size < 0 && errno != EAGAIN) {
         size = receive();
     }
-    if (size < 0 && errno == EAGAIN) {
+    if (size < 0 && is_shortage(errno)) {
         return std::optional<Message>();
     }
     // An empty packet can carry files too, which must be closed.
@@ -111,6 +116,12 @@ Result<std::optional<Message>> receive_message(const Descriptor& socket)
     }
     message.body.resize(static_cast<std::size_t>(size) - sizeof(MessageHeader));
     return std::optional(std::move(message));
+}
+
+bool has_unread_output(const Descriptor& socket) noexcept
+{
+    int bytes = 0;
+    return ::ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 && bytes > 0;
 }
 
 }  // namespace zipc

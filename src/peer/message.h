@@ -13,7 +13,7 @@ namespace zipc {
 
 // The version of all that two processes share: keys, addresses, these messages and the layouts in
 // shared memory. It is the first byte of each, in every release.
-enum class WireVersion : std::uint8_t { current = 3 };
+enum class WireVersion : std::uint8_t { current = 4 };
 
 // Refuses `what`, which carries another version than ours.
 Error version_mismatch(const char* what, WireVersion theirs);
@@ -34,7 +34,9 @@ enum class Topic : std::uint8_t {
     status,
     gpu_validation,
     gpu_staged_copy,
-    gpu_probe_key
+    gpu_probe_key,
+    gpu_writer,
+    gpu_revoked_puts
 };
 
 struct MessageHeader {
@@ -69,11 +71,15 @@ struct Message {
 
 using Attachments = std::vector<const Descriptor*>;
 
-// Neither call blocks or raises SIGPIPE. A full socket gives UCS_ERR_NO_RESOURCE.
+// Neither call blocks or raises SIGPIPE. A shortage gives UCS_ERR_NO_RESOURCE, with no text if it
+// is a full socket.
 Outcome send_message(const Descriptor& socket, MessageHeader header, ConstBytes body = {},
                      const Attachments& files = {});
 
 // Gives nothing if no message waits, and an error if the connection has ended.
 Result<std::optional<Message>> receive_message(const Descriptor& socket);
+
+// Whether the other end has yet to read something that was sent.
+bool has_unread_output(const Descriptor& socket) noexcept;
 
 }  // namespace zipc

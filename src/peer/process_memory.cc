@@ -25,27 +25,16 @@ Result<Mapping> make_landmark(ProcessId id)
     return page;
 }
 
-Result<ProcessMemory> ProcessMemory::probe(pid_t pid, Address landmark, ProcessId expected)
+int ProcessMemory::probe() const noexcept
 {
-    if (pid == 0) {
-        return failure(UCS_ERR_UNREACHABLE,
-                       "the peer is in another PID namespace; let the containers share one");
-    }
-    const ProcessMemory memory(pid, landmark, expected);
     ProcessId found = ProcessId::none;
     const auto move = [&](Direction direction) {
-        Gather gather(memory, direction);
-        gather.add({{reinterpret_cast<std::byte*>(&found), sizeof(found)}, landmark});
+        Gather gather(*this, direction);
+        gather.add({{reinterpret_cast<std::byte*>(&found), sizeof(found)}, landmark_});
         return gather.finish();
     };
-    int code = move(Direction::get);
-    if (code == 0) {
-        code = found == expected ? move(Direction::put) : ESRCH;
-    }
-    if (code != 0) {
-        return Error{UCS_ERR_UNREACHABLE, memory.explain(code, {landmark, sizeof(found)}).text};
-    }
-    return memory;
+    const int code = pid_ == 0 ? ESRCH : move(Direction::get);
+    return code != 0 ? code : found == id_ ? move(Direction::put) : ESRCH;
 }
 
 void ProcessMemory::Gather::add(const Piece& piece) noexcept
@@ -94,7 +83,10 @@ Error ProcessMemory::explain(int code, Range range) const
                        "protected; keep both mapped until the transfer ends",
                        range.length, raw(range.base), pid_);
     case ESRCH:
-        return failure(UCS_ERR_CONNECTION_RESET, "pid %d has exited", pid_);
+        return pid_ == 0
+                   ? failure(UCS_ERR_UNREACHABLE,
+                             "the peer is in another PID namespace; let the containers share one")
+                   : failure(UCS_ERR_CONNECTION_RESET, "pid %d has exited", pid_);
     case EPERM:
     case EACCES:
     case ENOSYS:

@@ -18,8 +18,14 @@ Result<Mapping> make_landmark(ProcessId id);
 // Another process's address space, reached through the kernel with no help from that process.
 class ProcessMemory {
 public:
+    ProcessMemory(pid_t pid, Address landmark, ProcessId id) noexcept
+        : pid_(pid), landmark_(landmark), id_(id)
+    {
+    }
+
     // Proves that reading and writing are both allowed, and that the pid is the process meant.
-    static Result<ProcessMemory> probe(pid_t pid, Address landmark, ProcessId expected);
+    // Gives 0 or an errno. Nothing may be moved until it has succeeded once.
+    [[nodiscard]] int probe() const noexcept;
 
     // Moves pieces in their order, many to a system call.
     class Gather {
@@ -52,11 +58,6 @@ public:
     [[nodiscard]] Error explain(int code, Range range) const;
 
 private:
-    ProcessMemory(pid_t pid, Address landmark, ProcessId id) noexcept
-        : pid_(pid), landmark_(landmark), id_(id)
-    {
-    }
-
     pid_t pid_;
     Address landmark_;
     ProcessId id_;

@@ -117,10 +117,11 @@ int Server::accept_one()
     int code = 0;
     if (Descriptor socket = next_caller(code); socket.valid()) {
         admit(std::move(socket));
-    } else if (code == EMFILE) {
+    } else if (code == EMFILE || code == ENFILE) {
+        const Error reason = system_failure("accept a peer", code);
         spare_ = {};
         if (const Descriptor one_too_many = next_caller(code); one_too_many.valid()) {
-            turn_away(one_too_many, system_failure("accept a peer", EMFILE));
+            turn_away(one_too_many, reason);
         }
         spare_ = make_event();
     }
@@ -129,12 +130,14 @@ int Server::accept_one()
 
 void Server::admit(Descriptor socket)
 {
-    if (const auto pid = pid_of_same_user(socket); !pid) {
+    const auto pid = pid_of_same_user(socket);
+    if (!pid) {
         turn_away(socket, pid.error());
         return;
     }
     const auto caller = std::make_shared<Caller>();
     caller->socket = std::move(socket);
+    caller->pid = *pid;
     const auto position = callers_.insert(callers_.end(), caller);
     if (auto watch = loop_.watch(caller->socket, [this, position] { hear(position); })) {
         caller->watch = std::move(*watch);
@@ -168,6 +171,7 @@ void Server::hear(std::list<std::shared_ptr<Caller>>::iterator position)
                               request.header.sequence};
     Call call(*position, request, reply);
     if (const Outcome outcome = dispatch(request, call); !outcome) {
+        (*position)->was_last_sent_a_notice = false;
         send_error((*position)->socket, reply, outcome.error());
     }
 }
@@ -196,9 +200,12 @@ void Server::answer_nudge()
         return;
     }
     for (const auto& caller : callers_) {
-        if (caller->wants_notices || (due & static_cast<unsigned>(Audience::everyone)) != 0) {
-            // A notice has no content, so one that finds the socket full is not needed.
-            static_cast<void>(send_message(caller->socket, MessageHeader{}));
+        // A notice has no content, so an unread one stands for this one too. More could fill the
+        // socket, and leave no room for a reply.
+        if ((caller->wants_notices || (due & static_cast<unsigned>(Audience::everyone)) != 0) &&
+            !(caller->was_last_sent_a_notice && has_unread_output(caller->socket))) {
+            caller->was_last_sent_a_notice =
+                static_cast<bool>(send_message(caller->socket, MessageHeader{}));
         }
     }
 }

@@ -13,7 +13,9 @@ class Server {
     struct Caller {
         Descriptor socket;
         Subscription watch;
+        pid_t pid = 0;
         bool wants_notices = false;
+        bool was_last_sent_a_notice = false;
     };
 
 public:
@@ -26,10 +28,14 @@ public:
         template <typename Reply>
         Outcome answer(const Reply& reply, const Attachments& files = {})
         {
+            caller_->was_last_sent_a_notice = false;
             return send_message(caller_->socket, header_, bytes_of(reply), files);
         }
         [[nodiscard]] const Message& request() const noexcept { return request_; }
         [[nodiscard]] Presence presence() const noexcept { return caller_; }
+
+        // 0 if the caller is in a PID namespace that this process cannot see.
+        [[nodiscard]] pid_t pid() const noexcept { return caller_->pid; }
 
         // From now on the caller hears of every send_notice().
         void subscribe_to_notices() noexcept { caller_->wants_notices = true; }

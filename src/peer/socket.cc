@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <cstring>
+#include <fstream>
 #include <memory>
 
 namespace zipc {
@@ -21,6 +22,25 @@ std::array<char, 16> name_prefix() noexcept
     std::snprintf(prefix.data(), prefix.size(), "%s%08x-", socket_name_start,
                   static_cast<std::uint32_t>(ucs_get_system_id()));
     return prefix;
+}
+
+// A user namespace shows every user that it leaves unmapped as the overflow uid.
+bool may_stand_for_other_users(uid_t user)
+{
+    constexpr uid_t usual_overflow_uid = 65534;
+    static const uid_t overflow_uid = [] {
+        uid_t value = 0;
+        return std::ifstream("/proc/sys/kernel/overflowuid") >> value ? value : usual_overflow_uid;
+    }();
+    if (user != overflow_uid) {
+        return false;
+    }
+    std::ifstream map("/proc/self/uid_map");
+    std::uint64_t mapped = 0;
+    for (std::uint64_t inside = 0, outside = 0, count = 0; map >> inside >> outside >> count;) {
+        mapped += count;
+    }
+    return mapped < UINT32_MAX;
 }
 
 }  // namespace
@@ -132,12 +152,10 @@ Result<pid_t> pid_of_same_user(const Descriptor& socket)
     if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
         return system_failure("identify a peer");
     }
-    // In a user namespace, every user that is not mapped shows as the overflow uid.
-    constexpr uid_t overflow_uid = 65534;
-    if (peer.uid != ::geteuid() || peer.uid == overflow_uid) {
+    if (peer.uid != ::geteuid() || may_stand_for_other_users(peer.uid)) {
         return failure(UCS_ERR_REJECTED,
                        "uid %u does not connect with uid %u; run both processes as one user, "
-                       "other than 'nobody', and map that user in any user namespace",
+                       "and in a user namespace as a mapped one other than 'nobody'",
                        ::geteuid(), peer.uid);
     }
     return peer.pid;

@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "host/endpoint.h"
+#include "uct/exit.h"
 #include "uct/release.h"
 #include "uct/transport.h"
 
@@ -23,6 +24,12 @@ namespace {
         uct::register_transport<cuda::Iface>();
 #endif
     });
+}
+
+// The module needs libucs, so this runs before libucs's own destructor.
+[[gnu::destructor]] void prepare_for_exit() noexcept
+{
+    guarded(uct::sound_alarms_for_exit);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 // The rules and limits that a process started from here would meet.
 
+#include "base/memory_map.h"
+#include "base/own_memory.h"
 #include "tools/doctor.h"
 #include "tools/environment.h"
 
@@ -9,6 +11,7 @@
 #include <sys/stat.h>
 
 #include <fstream>
+#include <thread>
 
 namespace zipc::tool {
 namespace {
@@ -23,17 +26,50 @@ std::uint64_t kernel_setting(const std::string& name)
 
 void check_ptrace(Diagnosis& diagnosis)
 {
-    if (const std::uint64_t scope = kernel_setting("kernel/yama/ptrace_scope"); scope != 0) {
+    const std::uint64_t scope = kernel_setting("kernel/yama/ptrace_scope");
+    if (scope == 1) {
+        diagnosis.add("ptrace", Verdict::note,
+                      "Yama's ptrace_scope is 1, so the kernel path needs each process to let this "
+                      "user's others trace it; zipc does that unless UCX_ZIPC_SET_PTRACER is off");
+    } else if (scope != 0) {
         diagnosis.add(
             "ptrace", Verdict::warning,
             "Yama's ptrace_scope is " + std::to_string(scope) + ", which can close the kernel path",
-            "run 'sysctl kernel.yama.ptrace_scope=0' as root, or let UCX allocate the memory");
+            "run 'sysctl kernel.yama.ptrace_scope=1' as root, or let UCX allocate the memory");
     } else if (::prctl(PR_GET_SECCOMP) > 0) {
         diagnosis.add(
             "ptrace", Verdict::note, "a seccomp filter is in force",
             "if the kernel path is not taken, allow process_vm_readv and process_vm_writev in it");
     } else {
         diagnosis.add("ptrace", Verdict::ok, "neither Yama nor seccomp restricts access to peers");
+    }
+}
+
+// By trying each call, since distributions bring some of them to older releases.
+void check_kernel(Diagnosis& diagnosis)
+{
+    const std::size_t before = diagnosis.findings.size();
+    std::byte own{};
+    if (populate_pages({&own, 1}, Access::read_only) == EINVAL) {
+        diagnosis.add("kernel", Verdict::note,
+                      "it has no MADV_POPULATE_READ (Linux 5.14), so the first pass over a peer's "
+                      "mapped memory is slower");
+    }
+    if (!MemoryMap().is_quick()) {
+        diagnosis.add("kernel", Verdict::note,
+                      "it has no PROCMAP_QUERY (Linux 6.11), so messages under 8 MiB from a "
+                      "program's own shared memory take the kernel path");
+    }
+    bool can_spare_locks = false;
+    std::thread([&] { can_spare_locks = leave_shared_descriptors(); }).join();
+    if (!can_spare_locks) {
+        diagnosis.add("kernel", Verdict::warning,
+                      "it has no close_range (Linux 5.9) and unshare is forbidden, so a program's "
+                      "own shared files are not mapped",
+                      "allow unshare in the seccomp profile, or let UCX allocate the memory");
+    }
+    if (diagnosis.findings.size() == before) {
+        diagnosis.add("kernel", Verdict::ok, "it has every system call that zipc can use");
     }
 }
 
@@ -113,6 +149,7 @@ void check_limits(Diagnosis& diagnosis)
 
 void check_surroundings(Diagnosis& diagnosis)
 {
+    check_kernel(diagnosis);
     check_ptrace(diagnosis);
     check_namespaces(diagnosis);
     check_limits(diagnosis);

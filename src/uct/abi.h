@@ -89,6 +89,9 @@ constexpr std::uint64_t invalidation_flags = UCT_MD_FLAG_INVALIDATE;
 // mode.
 constexpr bool ucp_cannot_fail_gets = ZIPC_SINCE(16) && !ZIPC_SINCE(19);
 
+// The ids of the messages in which UCP emulates a put, a get and an atomic, as a set of bits.
+constexpr std::uint32_t ucp_emulation_ids = 1U << 17U | 1U << 18U | 1U << 20U;
+
 struct DeregParams {
     enum Field : std::uint64_t { has_memh = 1U << 0U, has_flags = 1U << 1U, has_comp = 1U << 2U };
     static constexpr unsigned invalidate = 1U << 0U;
@@ -100,6 +103,10 @@ struct DeregParams {
 };
 
 struct PackParams {
+    static constexpr std::uint64_t has_flags = 1U << 0U;
+    static constexpr unsigned invalidate_rma = 1U << 0U;
+    static constexpr unsigned invalidate_amo = ZIPC_SINCE(15) ? 1U << 1U : 0;
+
     std::uint64_t field_mask;
     unsigned flags;
 };

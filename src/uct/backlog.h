@@ -18,7 +18,7 @@ public:
     {
     }
 
-    [[nodiscard]] bool empty() const noexcept { return requests_.empty(); }
+    [[nodiscard]] bool empty() const noexcept { return requests_.empty() && passed_.empty(); }
 
     [[nodiscard]] bool is_running() const noexcept { return running_; }
 
@@ -27,6 +27,9 @@ public:
 
     // A new operation must not overtake queued ones.
     [[nodiscard]] bool blocks_new_work() const noexcept { return !empty() && !running_; }
+
+    // Whether the running request has overtaken some, in run_past_refusals().
+    [[nodiscard]] bool is_out_of_turn() const noexcept { return !passed_.empty(); }
 
     // Gives UCS_ERR_BUSY if the request could go ahead at once.
     ucs_status_t add(uct_pending_req_t& request, bool endpoint_is_ready) noexcept
@@ -41,6 +44,7 @@ public:
 
     uct_pending_req_t* take() noexcept
     {
+        requests_.prepend(passed_);
         return empty() ? nullptr : &requests_.pop_front().request;
     }
 
@@ -83,7 +87,33 @@ public:
         return turns;
     }
 
+    // Runs the requests in order, but goes on past one that is refused if may_pass() says so. That
+    // one keeps its place. False if a request destroyed the endpoint.
+    template <typename MayPass>
+    [[nodiscard]] bool run_past_refusals(const MayPass& may_pass)
+    {
+        const WaitingList<Endpoint>& list = list_;
+        for (bool goes_on = true; goes_on && !requests_.empty();) {
+            const PendingQueue::Entry entry = requests_.pop_front();
+            running_ = true;
+            const ucs_status_t status = entry.request.func(&entry.request);
+            if (!list.visited_survives()) {
+                return false;
+            }
+            running_ = false;
+            if (status == UCS_INPROGRESS) {
+                requests_.push_front(entry);
+            } else if (status != UCS_OK) {
+                passed_.push_back(entry.request);
+                goes_on = may_pass();
+            }
+        }
+        requests_.prepend(passed_);
+        return true;
+    }
+
 private:
+    PendingQueue passed_;  // Older than the others. Empty outside run_past_refusals().
     PendingQueue requests_;
     bool running_ = false;
     const WaitingList<Endpoint>& list_;

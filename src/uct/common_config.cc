@@ -31,7 +31,7 @@ ucs_config_parser_t count_parser()
 
 ucs_config_field_t CommonConfig::as_field()
 {
-    static std::array<ucs_config_field_t, 7> table{{
+    static std::array<ucs_config_field_t, 8> table{{
         {"CACHE", "y", "Keep peers' memory mapped between operations.",
          offsetof(CommonConfig, cache), UCS_CONFIG_TYPE_BOOL},
         {"CACHE_MAX_REGIONS", "auto",
@@ -52,6 +52,10 @@ ucs_config_field_t CommonConfig::as_field()
          "A file that receives zipc's counters as JSON when the last domain closes or the\n"
          "process exits. %p stands for the pid, and %h for the host name.",
          offsetof(CommonConfig, report), UCS_CONFIG_TYPE_STRING},
+        {"SET_PTRACER", "y",
+         "Under Yama, let this user's other processes trace this one, as UCX's cma does. The\n"
+         "kernel path needs that.",
+         offsetof(CommonConfig, set_ptracer), UCS_CONFIG_TYPE_BOOL},
         {},
     }};
     // UCX reads a sub-table under its name too. With none, UCX_DIR would count as ours.
@@ -74,7 +78,8 @@ Result<NodeSettings> CommonConfig::node_settings() const
         return failure(UCS_ERR_INVALID_PARAM,
                        "UCX_ZIPC_TIMEOUT is out of range; give a time from 1ms to 86400s");
     }
-    return NodeSettings{directory, report, Link::Timeout(std::lround(timeout_seconds * 1000))};
+    return NodeSettings{directory, report, Link::Timeout(std::lround(timeout_seconds * 1000)),
+                        set_ptracer != 0};
 }
 
 }  // namespace zipc::uct

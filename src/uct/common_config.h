@@ -22,6 +22,7 @@ struct CommonConfig {
     char* directory;
     double timeout_seconds;
     char* report;
+    int set_ptracer;
 };
 
 // UCX's own parser for sizes, less its habit of wrapping negative numbers around. Counts go through

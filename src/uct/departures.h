@@ -2,6 +2,7 @@
 
 #include "base/alarm.h"
 #include "base/clock.h"
+#include "uct/exit.h"
 #include "uct/objects.h"
 
 namespace zipc::uct {
@@ -16,7 +17,8 @@ public:
         : listening_(node.on_departure([this, &alarm] {
               has_news_ = true;
               alarm.sound();
-          }))
+          })),
+          sounded_at_exit_(sound_at_exit(alarm))
     {
     }
 
@@ -29,20 +31,19 @@ public:
 
     // Has each such endpoint report its loss. False if nothing has happened.
     template <typename Endpoint>
-    [[gnu::cold, gnu::noinline]] bool review(const std::unordered_set<EndpointBase*>& endpoints)
+    [[gnu::cold, gnu::noinline]] bool review(const IfaceBase& iface)
     {
         const auto now = Clock::now();
         bool is_eventful = has_news_.exchange(false);
         if (is_eventful || now >= next_report_.value_or(next_search_)) {
             next_search_ = now + search_period;
             next_report_.reset();
-            for (EndpointBase* base : endpoints) {
-                auto& endpoint = static_cast<Endpoint&>(*base);
-                if (endpoint.has_untold_loss() && is_time_to_report(*base, now)) {
+            iface.for_each_endpoint<Endpoint>([&](Endpoint& endpoint) {
+                if (endpoint.has_untold_loss() && is_time_to_report(endpoint, now)) {
                     endpoint.check_peer();
                     is_eventful = true;
                 }
-            }
+            });
         }
         polls_until_look_ = next_report_ ? 1 : polls_per_look;
         return is_eventful;
@@ -81,6 +82,7 @@ private:
     Clock::time_point next_search_;
     std::optional<Clock::time_point> next_report_;
     Subscription listening_;
+    Subscription sounded_at_exit_;
 };
 
 }  // namespace zipc::uct

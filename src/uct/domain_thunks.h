@@ -134,11 +134,13 @@ private:
 #endif
                                   unsigned flags, const char* /*name*/, uct_mem_h* memh) noexcept
     {
-        if (UCS_BIT(type) != Domain::caps.served_types || (flags & UCT_MD_MEM_FLAG_FIXED) != 0) {
+        if (UCS_BIT(type) != Domain::caps.served_types) {
             return UCS_ERR_UNSUPPORTED;
         }
         return unless_inherited(domain(md), [&] {
-            auto memory = domain(md).allocate(*length);
+            const bool is_fixed = (flags & UCT_MD_MEM_FLAG_FIXED) != 0;
+            auto memory = domain(md).allocate(
+                *length, is_fixed ? std::optional(address_of(*address)) : std::nullopt);
             if (!memory) {
                 const bool quiet = (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0;
                 return quiet ? memory.error().status : report(memory.error());
@@ -180,8 +182,10 @@ private:
             return UCS_ERR_INVALID_PARAM;
         }
         mem_free(md, params->memh);
+        // At once, because UCP's completion lies on its stack.
         if (invalidates) {
-            complete(*params->comp, UCS_OK);
+            const auto wait = [md] { return domain(md).runtime()->wait_for_writers(); };
+            complete(*params->comp, domain(md).inherited() ? UCS_OK : guarded(wait));
         }
         return UCS_OK;
     }
@@ -190,7 +194,7 @@ private:
 #if ZIPC_SINCE(16)
                                   void* address, std::size_t length,
 #endif
-                                  const abi::PackParams* /*params*/, void* buffer) noexcept
+                                  const abi::PackParams* params, void* buffer) noexcept
     {
         std::optional<Range> wanted;
 #if ZIPC_SINCE(16)
@@ -204,9 +208,35 @@ private:
                 return report(failure(UCS_ERR_INVALID_PARAM,
                                       "a key was asked for no memory; register the memory first"));
             }
-            *static_cast<PackedKey*>(buffer) = pack_key(static_cast<Memory*>(memh)->key(wanted));
+            Key key = static_cast<Memory*>(memh)->key(wanted);
+            const auto& runtime = domain(md).runtime();
+            runtime->node->table().note_shared(key.window, key.kind, key.range);
+            if (asks_for_invalidation(params)) {
+                make_revocable(key, runtime);
+            }
+            *static_cast<PackedKey*>(buffer) = pack_key(key);
             return UCS_OK;
         });
+    }
+
+    static bool asks_for_invalidation(const abi::PackParams* params) noexcept
+    {
+        using Params = abi::PackParams;
+        return params != nullptr && (params->field_mask & Params::has_flags) != 0 &&
+               (params->flags & (Params::invalidate_rma | Params::invalidate_amo)) != 0;
+    }
+
+    static void make_revocable(Key& key, const std::shared_ptr<typename Domain::Runtime>& runtime)
+    {
+        key.is_revocable = true;
+        if (SentKeys* sent = SentKeys::being_packed()) {
+            key.connection =
+                sent->add(runtime->node->table(), key.kind, [weak = std::weak_ptr(runtime)] {
+                    if (const auto live = weak.lock()) {
+                        live->wait_for_writers();
+                    }
+                });
+        }
     }
 
     static ucs_status_t rkey_unpack(abi::Component* /*component*/, const void* buffer,
@@ -246,7 +276,8 @@ private:
         return unless_inherited(*key, [&] {
             const auto pointer = key->pointer_to(Address{remote});
             if (!pointer) {
-                return report(pointer.error());
+                return key->window().owner()->report(pointer.error(),
+                                                     key->window().key().window.id);
             }
             *local = *pointer;
             return UCS_OK;

@@ -148,8 +148,12 @@ private:
             return UCS_OK;
         }
         const bool cancel = (flags & UCT_FLUSH_FLAG_CANCEL) != 0;
-        return guarded(
-            [&] { return self(ep).flush(cancel ? FlushKind::cancel : FlushKind::complete, done); });
+        return guarded([&] {
+            if (cancel) {
+                self(ep).sent_keys.revoke();
+            }
+            return self(ep).flush(cancel ? FlushKind::cancel : FlushKind::complete, done);
+        });
     }
 
     static ucs_status_t check(uct_ep_h ep, unsigned /*flags*/, uct_completion_t* /*done*/) noexcept
@@ -269,6 +273,7 @@ private:
             if (unlikely((flags & UCT_SEND_FLAG_PEER_CHECK) != 0)) {
                 self(ep).check_peer();
             }
+            const SentKeys::Packing packing(self(ep).sent_keys);
             return self(ep).send(AmId{id}, Packer{pack, argument});
         });
     }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/fallbacks.h"
 #include "base/log.h"
 #include "uct/endpoint_thunks.h"
 #include "uct/release.h"
@@ -250,10 +249,10 @@ private:
         const bool ordinary =
             reason.status == UCS_ERR_UNREACHABLE || reason.status == UCS_ERR_CONNECTION_RESET;
         const std::string line = "a peer is unreachable: " + reason.text;
-        if (ordinary || !node.take_turn_to_explain(reason.text)) {
+        if (ordinary) {
             log(UCS_LOG_LEVEL_DIAG, line);
         } else {
-            note_fallback(line);
+            node.explain_fallback(line);
         }
         constexpr std::uint64_t wants_text = Params::has_info | Params::has_info_length;
         if ((params->field_mask & wants_text) == wants_text && params->info_string != nullptr) {
@@ -306,7 +305,9 @@ private:
     static void ep_destroy(uct_ep_h handle) noexcept
     {
         if (!self(handle->iface).inherited()) {
-            delete static_cast<Endpoint*>(handle);
+            const std::unique_ptr<Endpoint> endpoint(static_cast<Endpoint*>(handle));
+            endpoint->leave_iface();
+            guarded([&] { endpoint->sent_keys.revoke(); });
         }
     }
 
@@ -340,6 +341,9 @@ private:
     static ucs_status_t event_fd_get(uct_iface_h handle, int* descriptor) noexcept
     {
         *descriptor = self(handle).alarm().file().get();
+        if (!self(handle).inherited()) {
+            reserve_in_children(*descriptor);
+        }
         return UCS_OK;
     }
 

@@ -1,5 +1,6 @@
 #include "uct/objects.h"
 
+#include "base/library.h"
 #include "window/key.h"
 
 #include <cstring>
@@ -14,12 +15,20 @@ bool asks_for(const abi::PerfAttr& attributes, abi::PerfAttr::Field field) noexc
     return (attributes.field_mask >> static_cast<unsigned>(field) & 1U) != 0;
 }
 
+bool is_opened_by_ucp(const uct_iface_params_t& params)
+{
+    Dl_info holder{};
+    return (params.field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) != 0 &&
+           ::dladdr(reinterpret_cast<const void*>(params.err_handler), &holder) != 0 &&
+           file_name_starts_with(holder.dli_fname, "libucp");
+}
+
 }  // namespace
 
 ucs_status_t IfaceBase::join_ucx(const uct_iface_ops_t& public_ops,
-                                 const abi::InternalOps& private_ops,
-                                 const Opening& opening) noexcept
+                                 const abi::InternalOps& private_ops, const Opening& opening)
 {
+    emulation_ids_ = is_opened_by_ucp(*opening.params) ? abi::ucp_emulation_ids : UINT32_MAX;
     const bool has_stats = (opening.params->field_mask & UCT_IFACE_PARAM_FIELD_STATS_ROOT) != 0;
     int levels = 1;
     const ucs_status_t status = abi::uct_base_iface_t_init(
@@ -42,12 +51,15 @@ IfaceBase::~IfaceBase()
 Outcome IfaceBase::reach(const IfaceAddress& peer) const
 {
     const auto owner = node_.owner(peer.process);
+    if (owner) {
+        return Done{};
+    }
     // UCP asks again when a departed peer's wireup message arrives, and 1.13 aborts if the answer
     // has changed.
-    const auto leads_there = [&peer](const EndpointBase* endpoint) {
-        return endpoint->peer() == peer.process;
-    };
-    if (owner || std::any_of(endpoints_.begin(), endpoints_.end(), leads_there)) {
+    bool has_endpoint = false;
+    for_each_endpoint<EndpointBase>(
+        [&](const EndpointBase& endpoint) { has_endpoint |= endpoint.peer() == peer.process; });
+    if (has_endpoint) {
         return Done{};
     }
     if (owner.error().status == UCS_ERR_UNREACHABLE && peer.space != node_.space()) {
@@ -60,8 +72,12 @@ Outcome IfaceBase::reach(const IfaceAddress& peer) const
 
 ucs_status_t refuse_inherited() noexcept
 {
-    log(UCS_LOG_LEVEL_ERROR,
-        "a forked child cannot use what its parent opened; open UCX anew in the child");
+    constexpr auto text =
+        "a forked child cannot use what its parent opened; open UCX anew in the child";
+    guarded([] {
+        const bool is_new = per_process<LoggedCauses>().take_turn(text);
+        log(is_new ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DEBUG, text);
+    });
     return UCS_ERR_INVALID_PARAM;
 }
 
@@ -72,15 +88,22 @@ ucs_status_t EndpointBase::join_ucx(IfaceBase& parent)
         abi::uct_base_ep_t_init(this, &abi::uct_base_ep_t_class, &levels, &parent);
     joined_ = status == UCS_OK;
     if (joined_) {
+        const std::lock_guard lock(parent.endpoints_mutex_);
         parent.endpoints_.insert(this);
     }
     return status;
 }
 
+void EndpointBase::leave_iface() noexcept
+{
+    auto& parent = *static_cast<IfaceBase*>(iface);
+    const std::lock_guard lock(parent.endpoints_mutex_);
+    parent.endpoints_.erase(this);
+}
+
 EndpointBase::~EndpointBase()
 {
     if (joined_) {
-        static_cast<IfaceBase*>(iface)->endpoints_.erase(this);
         ucs_class_call_cleanup_chain(&abi::uct_base_ep_t_class, static_cast<abi::BaseEp*>(this),
                                      all_levels);
     }
@@ -90,10 +113,10 @@ void fill_domain_attributes(abi::MdAttr& attributes, const DomainCaps& caps) noe
 {
     const std::uint64_t types = caps.registered_types;
     attributes.cap = {};
-    // Deregistering makes a window's keys fail, which peer-failure mode asks for.
+    // Peer-failure mode needs invalidation, which Key::is_revocable provides.
     attributes.cap.flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY | abi::invalidation_flags;
     if (caps.allocates) {
-        attributes.cap.flags |= UCT_MD_FLAG_ALLOC;
+        attributes.cap.flags |= UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_FIXED;
         attributes.cap.max_alloc = SIZE_MAX;
         attributes.cap.alloc_mem_types = caps.served_types;
     }

@@ -5,6 +5,7 @@
 #include "base/result.h"
 #include "peer/address.h"
 #include "uct/abi.h"
+#include "uct/sent_keys.h"
 #include "window/node.h"
 
 #include <unordered_set>
@@ -62,7 +63,7 @@ public:
     IfaceBase& operator=(const IfaceBase&) = delete;
 
     ucs_status_t join_ucx(const uct_iface_ops_t& public_ops, const abi::InternalOps& private_ops,
-                          const Opening& opening) noexcept;
+                          const Opening& opening);
 
     [[nodiscard]] Node& node() const noexcept { return node_; }
     [[nodiscard]] IfaceAddress address() const noexcept
@@ -81,6 +82,24 @@ public:
         handler.callback(handler.argument, message.data, message.size, 0);
     }
 
+    // The visit must not make or destroy an endpoint.
+    template <typename Endpoint, typename Visit>
+    void for_each_endpoint(const Visit& visit) const
+    {
+        const std::lock_guard lock(endpoints_mutex_);
+        for (EndpointBase* endpoint : endpoints_) {
+            visit(static_cast<Endpoint&>(*endpoint));
+        }
+    }
+
+    // Whether a message with this id may stand for a put, a get or an atomic. UCP has three such
+    // ids. Of another user nothing is known, so then all count.
+    [[nodiscard]] bool may_emulate_with(AmId id) const noexcept
+    {
+        return (emulation_ids_ >> raw(id) % UCT_AM_ID_MAX & 1U) != 0;
+    }
+    [[nodiscard]] bool belongs_to_ucp() const noexcept { return emulation_ids_ != UINT32_MAX; }
+
     // A callback that calls progress must not be handed the next event in the middle of its own.
     bool in_progress = false;
 
@@ -95,18 +114,18 @@ protected:
     }
     ~IfaceBase();
 
-    [[nodiscard]] const std::unordered_set<EndpointBase*>& endpoints() const noexcept
-    {
-        return endpoints_;
-    }
-
 private:
     friend EndpointBase;
 
     Node& node_;
     const IfaceId id_;
-    std::unordered_set<EndpointBase*> endpoints_;
+    std::uint32_t emulation_ids_ = UINT32_MAX;
     bool joined_ = false;
+
+    // With a network's wire-up, UCP's async thread makes endpoints while another thread makes
+    // progress. Making one touches nothing else of the interface that can change.
+    mutable std::mutex endpoints_mutex_;
+    std::unordered_set<EndpointBase*> endpoints_;
 };
 
 class EndpointBase : public abi::BaseEp {
@@ -116,10 +135,14 @@ public:
 
     ucs_status_t join_ucx(IfaceBase& parent);
 
+    // Call it before destroying an endpoint that has joined.
+    void leave_iface() noexcept;
+
     [[nodiscard]] ProcessId peer() const noexcept { return peer_address_.process; }
     [[nodiscard]] const IfaceAddress& peer_address() const noexcept { return peer_address_; }
 
     std::optional<Clock::time_point> report_due;  // Of its peer's loss, once that has been seen.
+    SentKeys sent_keys;
 
 protected:
     explicit EndpointBase(const IfaceAddress& peer) noexcept : abi::BaseEp{}, peer_address_(peer) {}

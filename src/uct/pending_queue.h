@@ -43,6 +43,16 @@ public:
         return {*std::exchange(head_, link.next), link.has_fence_behind};
     }
 
+    // Moves the other queue's requests ahead of these.
+    void prepend(PendingQueue& other) noexcept
+    {
+        if (!other.empty()) {
+            write(*other.tail_, {head_, read(*other.tail_).has_fence_behind});
+            tail_ = empty() ? other.tail_ : tail_;
+            head_ = std::exchange(other.head_, nullptr);
+        }
+    }
+
     // The queue must not be empty.
     void put_fence_behind_last() noexcept { write(*tail_, {nullptr, true}); }
 

@@ -4,6 +4,8 @@
 #include "uct/common_config.h"
 #include "window/remote_window.h"
 
+#include <forward_list>
+
 namespace zipc::uct {
 
 // A transport's process-wide state, made by the first of its domains. Its threads start here rather
@@ -34,6 +36,13 @@ class KeyBase : public ForkStamp {
 public:
     [[nodiscard]] const RemoteWindow& window() const noexcept { return window_; }
 
+    // See RemoteWindow::extended_to().
+    [[nodiscard]] std::optional<KeyBase> extended_to(ProcessId peer, Range access) const
+    {
+        auto window = window_.extended_to(peer, access);
+        return window ? std::optional(KeyBase(runtime_, std::move(*window))) : std::nullopt;
+    }
+
 protected:
     static Result<KeyBase> unpack(const Key& key, MemoryKind kind)
     {
@@ -59,12 +68,16 @@ protected:
         return KeyBase(std::move(*runtime), std::move(*window));
     }
 
-    // Whether a pointer to this byte may be handed out.
+    // Whether a pointer to this byte may be handed out. A pointer cannot be revoked. Callers try a
+    // key on any address in order to find out, so one outside it is no cause for a line in the log.
     Outcome check_byte(Address remote) const
     {
-        const ProcessId owner = window_.key().owner;
-        return window_.admits(owner, {remote, 1}) ? Outcome(Done{})
-                                                  : window_.refusal(owner, {remote, 1});
+        const Key& key = window_.key();
+        if (!key.range.contains({remote, 1}) || key.is_revocable) {
+            return quiet_failure(key.is_revocable ? UCS_ERR_UNREACHABLE : UCS_ERR_INVALID_ADDR);
+        }
+        return window_.admits(key.owner, {remote, 1}) ? Outcome(Done{})
+                                                      : window_.refusal(key.owner, {remote, 1});
     }
 
     [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }
@@ -84,6 +97,43 @@ template <typename RemoteKey>
 struct Target {
     Address address;
     RemoteKey* key;  // Null if the caller gave none.
+
+    [[nodiscard]] WindowId window_id() const noexcept
+    {
+        return key != nullptr ? key->window().key().window.id : WindowId::none;
+    }
+};
+
+// Decides whether an endpoint's operations may touch the bytes that they name, past the fast path.
+template <typename RemoteKey>
+class AccessCheck {
+public:
+    explicit AccessCheck(ProcessId peer) noexcept : peer_(peer) {}
+
+    // It may replace the target's key by one that lasts until the next call of start_operation().
+    Outcome admit(Target<RemoteKey>& target, std::size_t length)
+    {
+        if (target.key == nullptr) {
+            return missing_key(length);
+        }
+        const Range access{target.address, length};
+        const RemoteWindow& window = target.key->window();
+        if (likely(window.admits(peer_, access) && window.is_current())) {
+            return Done{};
+        }
+        auto extended = target.key->extended_to(peer_, access);
+        if (!extended) {
+            return window.refusal(peer_, access);
+        }
+        target.key = &extended_keys_.emplace_front(std::move(*extended));
+        return Done{};
+    }
+
+    void start_operation() noexcept { extended_keys_.clear(); }
+
+private:
+    const ProcessId peer_;
+    std::forward_list<RemoteKey> extended_keys_;
 };
 
 }  // namespace zipc::uct

@@ -54,11 +54,18 @@ public:
     // Calls resume() on each waiting endpoint in turn, and returns the sum of their events.
     [[gnu::noinline]] unsigned resume_all()
     {
+        return visit_all([](Endpoint& endpoint) { return endpoint.resume(); });
+    }
+
+    // The same with another call.
+    template <typename Visit>
+    unsigned visit_all(const Visit& visit)
+    {
         unsigned events = 0;
         for (std::size_t turns = waiting_.size(); turns != 0 && !empty(); --turns) {
             visiting_ = waiting_.front();
             waiting_.splice(waiting_.end(), waiting_, waiting_.begin());
-            events += visiting_->resume();
+            events += visit(*visiting_);
         }
         visiting_ = nullptr;
         return events;

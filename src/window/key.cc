@@ -12,7 +12,8 @@ std::uint64_t checksum_of(const PackedKey& key) noexcept
     std::uint64_t hash = mix(raw(key.version), raw(key.kind) << 8U | raw(key.slot) << 16U |
                                                    raw(key.memory_class) << 48U);
     for (const std::uint64_t word :
-         {raw(key.owner), raw(key.window), raw(key.base), raw(key.length)}) {
+         {raw(key.owner), raw(key.window), raw(key.base), raw(key.length), raw(key.connection),
+          raw(key.connection_slot) << 8U | raw(key.is_mappable) << 4U | raw(key.is_revocable)}) {
         hash = mix(hash, word);
     }
     return hash;
@@ -22,9 +23,20 @@ std::uint64_t checksum_of(const PackedKey& key) noexcept
 
 PackedKey pack_key(const Key& key) noexcept
 {
-    PackedKey packed{
-        WireVersion::current, key.kind,         key.window.slot,  key.owner, key.window.id,
-        key.range.base,       key.range.length, key.memory_class, 0};
+    PackedKey packed{WireVersion::current,
+                     key.kind,
+                     key.window.slot,
+                     key.owner,
+                     key.window.id,
+                     key.range.base,
+                     key.range.length,
+                     key.memory_class,
+                     key.is_mappable,
+                     key.is_revocable,
+                     key.connection.slot,
+                     key.connection.id,
+                     {},
+                     0};
     packed.checksum = checksum_of(packed);
     return packed;
 }
@@ -35,7 +47,7 @@ Result<Key> unpack_key(const PackedKey& packed)
         return version_mismatch("a remote key", packed.version);
     }
     const PackedKey copy = packed;
-    if (copy.checksum != checksum_of(copy)) {
+    if (copy.checksum != checksum_of(copy) || copy.padding != decltype(copy.padding){}) {
         return failure(UCS_ERR_INVALID_PARAM,
                        "a remote key is damaged; send all of its bytes, unchanged");
     }
@@ -43,7 +55,10 @@ Result<Key> unpack_key(const PackedKey& packed)
                copy.owner,
                {copy.slot, copy.window},
                {copy.base, copy.length},
-               copy.memory_class};
+               copy.memory_class,
+               copy.is_mappable != 0,
+               copy.is_revocable != 0,
+               {copy.connection_slot, copy.connection}};
 }
 
 Error freed_memory()
@@ -55,7 +70,8 @@ Error freed_memory()
 int compare_keys(const Key& left, const Key& right) noexcept
 {
     const auto fields = [](const Key& key) {
-        return std::tuple(key.owner, key.window.id, key.range.base, key.range.length);
+        return std::tuple(key.owner, key.window.id, key.range.base, key.range.length,
+                          key.is_mappable, key.is_revocable, key.connection.id);
     };
     return static_cast<int>(fields(left) > fields(right)) -
            static_cast<int>(fields(left) < fields(right));

@@ -3,9 +3,9 @@
 #include "peer/message.h"
 #include "window/table.h"
 
-namespace zipc {
+#include <array>
 
-enum class MemoryKind : std::uint8_t { host = 1, cuda = 2 };
+namespace zipc {
 
 // An owner's windows of one class lie on the same device and are shared in the same way. So a peer
 // that cannot map one of them need not try the others. Host memory has one class.
@@ -19,6 +19,18 @@ struct Key {
     WindowName window;
     Range range;  // All or part of the window.
     MemoryClass memory_class{};
+
+    // False if the owner could not prove that a mapping of the window still shows this memory.
+    bool is_mappable = true;
+
+    // The owner may revoke it while it is in use, and then reuse the memory at once. So a get
+    // counts only if the key is still good afterwards, and no put may land once it has been
+    // revoked.
+    bool is_revocable = false;
+
+    // An entry of the table that stands for the endpoint which sent a revocable key, if that is
+    // known. The key ends with it, as well as with its window.
+    WindowName connection{};
 };
 
 // The key's wire format, which sits at any alignment.
@@ -31,9 +43,14 @@ struct [[gnu::packed]] PackedKey {
     Address base;
     std::uint64_t length;
     MemoryClass memory_class;
+    std::uint8_t is_mappable : 4;
+    std::uint8_t is_revocable : 4;
+    SlotIndex connection_slot;
+    WindowId connection;
+    std::array<std::uint8_t, 11> padding;  // Zeros. See host::Endpoint::send().
     std::uint64_t checksum;
 };
-static_assert(sizeof(PackedKey) == 48 && std::is_trivially_copyable_v<PackedKey>);
+static_assert(sizeof(PackedKey) == 72 && std::is_trivially_copyable_v<PackedKey>);
 
 PackedKey pack_key(const Key& key) noexcept;
 Result<Key> unpack_key(const PackedKey& packed);
@@ -41,7 +58,13 @@ Result<Key> unpack_key(const PackedKey& packed);
 // Refuses a key whose window lay in an allocation that is gone.
 Error freed_memory();
 
-// Orders keys as strcmp does; 0 means that they reach the same bytes of the same window.
+// Ends an operation whose revocable key was revoked. The peer meant that, so it needs no log line.
+inline Error revoked_key()
+{
+    return quiet_failure(UCS_ERR_CONNECTION_RESET);
+}
+
+// Orders keys as strcmp does; 0 means that they reach the same bytes of the same window, alike.
 int compare_keys(const Key& left, const Key& right) noexcept;
 
 // The part of a window that a key is to cover, if UCX has named one.

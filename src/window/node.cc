@@ -1,8 +1,10 @@
 #include "window/node.h"
 
+#include "base/fallbacks.h"
 #include "base/shared_instance.h"
 #include "peer/status.h"
 
+#include <sys/prctl.h>
 #include <sys/random.h>
 
 namespace zipc {
@@ -48,12 +50,16 @@ Outcome Node::open()
         return name.error();
     }
     remove_stale_sockets(settings_.socket_directory);
-    auto landmark = make_landmark(id_);
-    auto table = WindowTable::make();
-    if (!landmark || !table) {
-        return landmark ? table.error() : landmark.error();
+    // Yama lets only ancestors in unless a process says otherwise. Without Yama this fails.
+    if (settings_.sets_ptracer) {
+        ::prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
     }
-    landmark_ = std::move(*landmark);
+    auto page = make_landmark(id_);
+    auto table = WindowTable::make();
+    if (!page || !table) {
+        return page ? table.error() : page.error();
+    }
+    landmark_ = std::move(*page);
     table_ = std::move(*table);
     auto loop = EventLoop::start(table_->header().lifeline);
     if (!loop) {
@@ -77,7 +83,7 @@ Outcome Node::answer(const TableRequest& request, Server::Call& call) const
     if (request.owner != id_) {
         return failure(UCS_ERR_UNREACHABLE, "it is not the process that the address names");
     }
-    return call.answer(TableRequest::Reply{address_of(landmark_.data())}, {&table_->file()});
+    return call.answer(TableRequest::Reply{landmark()}, {&table_->file()});
 }
 
 Result<std::shared_ptr<Owner>> Node::owner(ProcessId id, Link::Timeout patience)
@@ -140,14 +146,13 @@ Subscription Node::on_departure(EventLoop::Handler handler)
     return loop_->add_to(departure_handlers_, std::move(handler));
 }
 
-bool Node::take_turn_to_explain(const std::string& reason)
+void Node::explain_fallback(const std::string& reason)
 {
-    constexpr std::size_t max_remembered = 1024;
-    const std::lock_guard lock(explained_mutex_);
-    if (explained_.size() == max_remembered) {
-        explained_.clear();
+    if (fallbacks_.take_turn(reason)) {
+        note_fallback(reason);
+    } else {
+        log(UCS_LOG_LEVEL_DEBUG, reason);
     }
-    return explained_.insert(reason).second;
 }
 
 void Node::tell_of_departure()

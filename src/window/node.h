@@ -5,7 +5,6 @@
 #include "window/owner.h"
 
 #include <unordered_map>
-#include <unordered_set>
 
 namespace zipc {
 
@@ -13,6 +12,7 @@ struct NodeSettings {
     std::string socket_directory;
     std::string report_pattern;
     Link::Timeout timeout{};
+    bool sets_ptracer = false;
 };
 
 // This process as its peers see it, and its peers as it sees them. All transports and UCX contexts
@@ -34,6 +34,7 @@ public:
     [[nodiscard]] IfaceId new_iface_id() noexcept { return IfaceId{++ifaces_made_}; }
 
     [[nodiscard]] SocketSpace space() const noexcept { return space_; }
+    [[nodiscard]] Address landmark() const noexcept { return address_of(landmark_.data()); }
 
     // Connects on first use.
     Result<std::shared_ptr<Owner>> owner(ProcessId id, Link::Timeout patience);
@@ -51,8 +52,8 @@ public:
     // The handler runs on the service thread whenever some peer has gone or closed an interface.
     Subscription on_departure(EventLoop::Handler handler);
 
-    // False if this reason has been given before: UCP asks about each peer many times.
-    [[nodiscard]] bool take_turn_to_explain(const std::string& reason);
+    // Warns that some bytes take a slower route, once for each cause, whatever the peer.
+    void explain_fallback(const std::string& reason);
 
 private:
     Node(NodeSettings settings, ProcessId id);
@@ -81,8 +82,7 @@ private:
 
     std::atomic<ProcessId> last_silent_{ProcessId::none};
 
-    std::mutex explained_mutex_;
-    std::unordered_set<std::string> explained_;
+    LoggedCauses fallbacks_;
 
     std::mutex owners_mutex_;  // No Owner is destroyed under it, for that pauses the loop.
     std::unordered_map<ProcessId, std::shared_ptr<Owner>> owners_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/causes.h"
 #include "base/counters.h"
 #include "peer/link.h"
 #include "peer/process_memory.h"
@@ -32,16 +33,24 @@ public:
     // Its address space, unless the kernel keeps us out.
     [[nodiscard]] const ProcessMemory* memory() const noexcept
     {
-        return shut_out_by_.load(std::memory_order_relaxed) == 0 ? memory_.value_or_null()
-                                                                 : nullptr;
+        return likely(shut_out_by() == 0) || probe_again() ? &memory_ : nullptr;
     }
-    [[nodiscard]] Error why_no_memory() const
+    [[nodiscard]] int shut_out_by() const noexcept
     {
-        return memory_ ? memory_->explain(shut_out_by_, {}) : memory_.error();
+        return shut_out_by_.load(std::memory_order_relaxed);
+    }
+    [[nodiscard]] Error explain(int code, Range range = {}) const
+    {
+        return memory_.explain(code, range);
     }
 
     // The kernel path has failed with this errno. Either process may lock itself down at any time.
-    void note_shut_out(int code) const noexcept { shut_out_by_ = code; }
+    void note_fault(int code) const noexcept
+    {
+        if (code != 0 && code != EFAULT && !is_shortage(code)) {
+            shut_out_by_ = code;
+        }
+    }
 
     // Whether it has closed an interface since the service thread last asked.
     [[nodiscard]] bool take_news_of_closing() noexcept
@@ -57,27 +66,31 @@ public:
                !table_.slot(window.slot)->is(Sharing::unmappable);
     }
 
-    // True for the first caller only, so that each slow route is explained once per peer.
-    [[nodiscard]] bool take_turn_to_warn(MemoryKind about) noexcept
-    {
-        const unsigned bit = 1U << raw(about);
-        return (warned_.fetch_or(bit) & bit) == 0;
-    }
+    // Gives the status of a refused operation, and logs it if its cause is new: its departure once,
+    // and each other cause once for each window.
+    ucs_status_t report(const Error& error, WindowId window = WindowId::none) const;
 
     [[nodiscard]] Error departure() const;
 
 private:
-    Owner(ProcessId id, std::unique_ptr<Link> link, TableView table, Result<ProcessMemory> memory)
-        : id_(id), link_(std::move(link)), table_(std::move(table)), memory_(std::move(memory))
+    Owner(ProcessId id, std::unique_ptr<Link> link, TableView table, Address landmark)
+        : id_(id),
+          link_(std::move(link)),
+          table_(std::move(table)),
+          memory_(link_->pid(), landmark, id),
+          shut_out_by_(memory_.probe())
     {
     }
+
+    [[gnu::cold]] bool probe_again() const noexcept;
 
     const ProcessId id_;
     const std::unique_ptr<Link> link_;
     const TableView table_;
-    const Result<ProcessMemory> memory_;
-    mutable std::atomic<int> shut_out_by_{0};
-    std::atomic<unsigned> warned_{0};
+    const ProcessMemory memory_;
+    mutable std::atomic<int>
+        shut_out_by_;  // An errno. A shortage means that the probe is still due.
+    mutable LoggedCauses refusals_;
     std::uint64_t interfaces_closed_ = 0;
 };
 

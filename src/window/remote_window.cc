@@ -23,7 +23,23 @@ Result<RemoteWindow> RemoteWindow::open(std::shared_ptr<Owner> owner, const Key&
                        "use keys as they were packed",
                        owner->link().pid());
     }
-    return RemoteWindow(std::move(owner), key, *slot, facts ? facts->backing : WindowId::none);
+    return RemoteWindow(std::move(owner), key, *slot,
+                        facts && key.is_mappable ? facts->backing : WindowId::none);
+}
+
+// In host memory the other windows may be of any kind, so their bytes go by address. GPU memory has
+// no such path, so there they must lie in the same allocation, as for cuda_ipc.
+std::optional<RemoteWindow> RemoteWindow::extended_to(ProcessId peer, Range access) const
+{
+    Key key = key_;
+    key.range = access;
+    key.is_mappable = key.kind == MemoryKind::cuda;
+    const WindowId backing = key.is_mappable ? backing_ : WindowId::none;
+    if (key.is_revocable || !admits(peer, key_.range) ||
+        !owner_->table().shares({key.kind, access, backing})) {
+        return std::nullopt;
+    }
+    return RemoteWindow(owner_, key, *slot_, backing);
 }
 
 Error RemoteWindow::refusal(ProcessId peer, Range access) const
@@ -38,7 +54,10 @@ Error RemoteWindow::refusal(ProcessId peer, Range access) const
     if (!owner_->is_alive()) {
         return owner_->departure();
     }
-    if (!owner_->table().lists(key_.window)) {
+    if (!is_current() && key_.is_revocable) {
+        return revoked_key();
+    }
+    if (!is_current()) {
         return failure(UCS_ERR_INVALID_PARAM,
                        "a remote key is stale: pid %d has deregistered or freed its %zu bytes at "
                        "0x%llx; exchange a new key",

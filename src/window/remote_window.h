@@ -38,13 +38,29 @@ public:
                likely(lifeline_->is_held());
     }
 
-    // Why admits() said no.
+    // False once the window has ended, or a revocable key's connection. Only slower paths may use
+    // a revocable key, and they ask this too.
+    [[nodiscard]] bool is_current() const noexcept
+    {
+        return slot_->id == key_.window.id &&
+               (key_.connection.id == WindowId::none || owner_->table().lists(key_.connection));
+    }
+
+    // A key for an access that this one does not cover, if the owner has shared those bytes through
+    // other keys. Other transports of one host ignore a key's range, and MPI libraries rely on
+    // that.
+    [[nodiscard]] std::optional<RemoteWindow> extended_to(ProcessId peer, Range access) const;
+
+    // Why admits() or is_current() said no.
     [[nodiscard]] Error refusal(ProcessId peer, Range access) const;
 
     [[nodiscard]] const Key& key() const noexcept { return key_; }
     [[nodiscard]] const std::shared_ptr<Owner>& owner() const noexcept { return owner_; }
     [[nodiscard]] bool has_backing() const noexcept { return has_backing_; }
-    [[nodiscard]] bool is(Sharing sharing) const noexcept { return slot_->is(sharing); }
+    [[nodiscard]] bool is(Sharing sharing) const noexcept
+    {
+        return key_.is_mappable ? slot_->is(sharing) : sharing == Sharing::unmappable;
+    }
 
     // What a mapping would show: the allocation that the window lies in, or else the window itself.
     [[nodiscard]] GlobalWindowId backing() const noexcept { return {key_.owner, backing_}; }

@@ -34,6 +34,36 @@ std::optional<WindowFacts> read_in(Span<Slot> slots, WindowName name) noexcept
     return lists_in(slots, name) ? std::optional(facts) : std::nullopt;
 }
 
+Span<Slot> touched_slots_in(const Mapping& table) noexcept
+{
+    const Span<Slot> slots = slots_in(table);
+    return slots.slice(0, std::min(table.as<TableHeader>().slots_touched.load(), slots.size));
+}
+
+bool shares_in(Span<Slot> slots, const SharedRange& wanted) noexcept
+{
+    const Address end = wanted.range.end();
+    Address covered = wanted.range.base;
+    for (bool has_advanced = covered < end; has_advanced;) {
+        has_advanced = false;
+        for (const Slot& slot : slots) {
+            const WindowId id = slot.id;
+            const Address shared_end = slot.shared_end;
+            if (id != WindowId::none && covered < shared_end &&
+                slot.shared_base.load() <= covered && slot.kind == wanted.kind &&
+                (wanted.backing == WindowId::none || slot.backing == wanted.backing) &&
+                slot.id == id) {
+                covered = shared_end;
+                has_advanced = true;
+                if (covered >= end) {
+                    return true;
+                }
+            }
+        }
+    }
+    return false;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<WindowTable>> WindowTable::make()
@@ -71,8 +101,8 @@ std::optional<WindowTable::Listing> WindowTable::fill_slot(WindowId id, WindowFa
     if (first_free_plus_one_ != 0) {
         index = first_free_plus_one_ - 1;
         first_free_plus_one_ = slots_.data[index].length.load(std::memory_order_relaxed);
-    } else if (slots_touched_ < slots_.size) {
-        index = slots_touched_++;
+    } else if (header().slots_touched < slots_.size) {
+        index = header().slots_touched++;
     } else {
         return std::nullopt;
     }
@@ -80,6 +110,8 @@ std::optional<WindowTable::Listing> WindowTable::fill_slot(WindowId id, WindowFa
     slot.base.store(facts.range.base, std::memory_order_release);
     slot.length.store(facts.range.length, std::memory_order_release);
     slot.backing.store(facts.backing, std::memory_order_release);
+    slot.shared_base.store(Address{UINT64_MAX}, std::memory_order_release);
+    slot.shared_end.store(Address{}, std::memory_order_release);
     slot.id.store(id, std::memory_order_release);
     return Listing(slot, {this, SlotIndex{static_cast<std::uint32_t>(index)}}, id);
 }
@@ -87,7 +119,7 @@ std::optional<WindowTable::Listing> WindowTable::fill_slot(WindowId id, WindowFa
 bool WindowTable::revoke_allocations_in(Range range) const noexcept
 {
     bool revoked = false;
-    for (Slot& slot : slots_.slice(0, slots_touched_)) {
+    for (Slot& slot : touched_slots_in(memory_.mapping)) {
         WindowId id = slot.id;
         if (id != WindowId::none && slot.backing == id &&
             range.overlaps({slot.base, slot.length})) {
@@ -102,17 +134,42 @@ std::optional<WindowFacts> WindowTable::read(WindowName name) const noexcept
     return read_in(slots_, name);
 }
 
+Slot* WindowTable::find(WindowName name) const noexcept
+{
+    return lists_in(slots_, name) ? &slots_.data[raw(name.slot)] : nullptr;
+}
+
+void WindowTable::note_shared(WindowName name, MemoryKind kind, Range range) const noexcept
+{
+    Slot* slot = find(name);
+    if (slot == nullptr || range.length == 0) {
+        return;
+    }
+    // Peers read this cache line for every operation, so nothing is stored needlessly.
+    if (slot->kind != kind) {
+        slot->kind = kind;
+    }
+    for (Address base = slot->shared_base;
+         range.base < base && !slot->shared_base.compare_exchange_weak(base, range.base);) {
+    }
+    for (Address end = slot->shared_end;
+         range.end() > end && !slot->shared_end.compare_exchange_weak(end, range.end());) {
+    }
+}
+
+bool WindowTable::shares(const SharedRange& wanted) const noexcept
+{
+    return shares_in(touched_slots_in(memory_.mapping), wanted);
+}
+
 Slot* WindowTable::note_sharing(WindowName name, Sharing sharing)
 {
     const std::lock_guard lock(mutex_);
-    if (!lists_in(slots_, name)) {
-        return nullptr;
+    Slot* slot = find(name);
+    if (slot != nullptr && slot->is(Sharing::unknown)) {
+        slot->backing = WindowId{raw(sharing)};
     }
-    Slot& slot = slots_.data[raw(name.slot)];
-    if (slot.is(Sharing::unknown)) {
-        slot.backing = WindowId{raw(sharing)};
-    }
-    return &slot;
+    return slot;
 }
 
 Error WindowTable::full() const
@@ -152,6 +209,11 @@ const Slot* TableView::slot(SlotIndex index) const noexcept
 bool TableView::lists(WindowName name) const noexcept
 {
     return lists_in(slots_in(mapping_), name);
+}
+
+bool TableView::shares(const SharedRange& wanted) const noexcept
+{
+    return shares_in(touched_slots_in(mapping_), wanted);
 }
 
 std::optional<WindowFacts> TableView::read(WindowName name) const noexcept

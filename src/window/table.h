@@ -16,6 +16,8 @@ namespace zipc {
 
 enum class SlotIndex : std::uint32_t {};
 
+enum class MemoryKind : std::uint8_t { host = 1, cuda = 2 };
+
 struct WindowName {
     SlotIndex slot{};
     WindowId id = WindowId::none;
@@ -37,6 +39,11 @@ struct Slot {
     std::atomic<std::size_t> length;  // In a free slot: one more than the next free index.
     std::atomic<WindowId> backing;
 
+    // From the lowest to the highest byte that any key has covered. It starts empty and only grows.
+    std::atomic<Address> shared_base;
+    std::atomic<Address> shared_end;
+    std::atomic<MemoryKind> kind;
+
     [[nodiscard]] bool is(Sharing sharing) const noexcept
     {
         return raw(backing.load(std::memory_order_relaxed)) == raw(sharing);
@@ -49,12 +56,20 @@ struct Slot {
         return backing.compare_exchange_strong(mappable, WindowId{raw(Sharing::unmappable)});
     }
 };
-static_assert(sizeof(Slot) == 32 && std::atomic<WindowId>::is_always_lock_free);
+static_assert(sizeof(Slot) == 56 && std::atomic<WindowId>::is_always_lock_free);
 
 // The slots follow it.
 struct TableHeader {
     alignas(cache_line) Lifeline lifeline;
     std::atomic<std::uint64_t> interfaces_closed;
+    alignas(cache_line) std::atomic<std::size_t> slots_touched;
+};
+
+// Bytes that the owner may have shared, through one window or through several that touch.
+struct SharedRange {
+    MemoryKind kind;
+    Range range;
+    WindowId backing = WindowId::none;  // If given, only windows with this backing count.
 };
 
 // The owner's side.
@@ -100,6 +115,15 @@ public:
     // Gives nothing if the window has ended.
     [[nodiscard]] std::optional<WindowFacts> read(WindowName name) const noexcept;
 
+    // Records that a key covers this range of the window.
+    void note_shared(WindowName name, MemoryKind kind, Range range) const noexcept;
+
+    // Whether live windows' keys cover all of it. This searches the table.
+    [[nodiscard]] bool shares(const SharedRange& wanted) const noexcept;
+
+    // Null if the window has ended.
+    [[nodiscard]] Slot* find(WindowName name) const noexcept;
+
     // Publishes a finding, unless there is one already. Gives the slot, or null if the window has
     // ended.
     Slot* note_sharing(WindowName name, Sharing sharing);
@@ -120,7 +144,6 @@ private:
 
     std::mutex mutex_;  // Guards all below, and writes to free slots.
     std::uint64_t last_id_ = 0;
-    std::atomic<std::size_t> slots_touched_{0};
     std::size_t first_free_plus_one_ = 0;
 };
 
@@ -134,6 +157,7 @@ public:
     // Null if the table has no such slot.
     [[nodiscard]] const Slot* slot(SlotIndex index) const noexcept;
     [[nodiscard]] bool lists(WindowName name) const noexcept;
+    [[nodiscard]] bool shares(const SharedRange& wanted) const noexcept;
 
     // Gives nothing if the window has ended.
     [[nodiscard]] std::optional<WindowFacts> read(WindowName name) const noexcept;

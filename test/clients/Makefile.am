@@ -5,20 +5,23 @@ OPENMPI_BUILD = OMPI_CXX='$(CXX)' '$(OPENMPI_CXX)' $(MPI_PROGRAM_FLAGS)
 MPICH_BUILD = MPICH_CXX='$(CXX)' '$(MPICH_PREFIX)/bin/mpicxx' $(MPI_PROGRAM_FLAGS) \
 	-Wl,-rpath,'$(MPICH_PREFIX)/lib'
 MPI_HEADERS_USED = test/clients/mpi/window.h test/support/pattern.h
-EXTRA_DIST += test/clients/mpi/scenarios.cc test/clients/mpi/window.h
-CLEANFILES += mpi-scenarios.openmpi mpi-scenarios.mpich
+EXTRA_DIST += test/clients/mpi/scenarios.cc test/clients/mpi/window.h test/clients/shmem/ring.cc
+CLEANFILES += mpi-scenarios.openmpi mpi-scenarios.mpich shmem-ring
 
 mpi-scenarios.openmpi: test/clients/mpi/scenarios.cc $(MPI_HEADERS_USED)
 	$(AM_V_GEN)$(OPENMPI_BUILD) -o $@ $(srcdir)/test/clients/mpi/scenarios.cc
 mpi-scenarios.mpich: test/clients/mpi/scenarios.cc $(MPI_HEADERS_USED)
 	$(AM_V_GEN)$(MPICH_BUILD) -o $@ $(srcdir)/test/clients/mpi/scenarios.cc
+shmem-ring: test/clients/shmem/ring.cc test/support/pattern.h
+	$(AM_V_GEN)$(OPENMPI_BUILD) -o $@ $(srcdir)/test/clients/shmem/ring.cc -loshmem
 
 if HAVE_GTEST
 check_PROGRAMS += client-tests
 client_tests_SOURCES = \
 	test/clients/client_test.h \
 	test/clients/mpi_test.cc \
-	test/clients/python_test.cc
+	test/clients/python_test.cc \
+	test/clients/shmem_test.cc
 client_tests_LDADD = $(TEST_LIBS)
 client_tests_LDFLAGS = $(UCX_LDFLAGS)
 AM_TESTS_ENVIRONMENT += export OPENMPI_EXEC='$(OPENMPI_EXEC)' MPICH_PREFIX='$(MPICH_PREFIX)' \
@@ -30,7 +33,7 @@ CLIENT_LOG = client-tests.log
 $(CLIENT_LOG): $(TEST_LOGS:client-tests.log=)
 
 if HAVE_OPENMPI
-check_DATA += mpi-scenarios.openmpi
+check_DATA += mpi-scenarios.openmpi shmem-ring
 endif
 if HAVE_MPICH
 check_DATA += mpi-scenarios.mpich

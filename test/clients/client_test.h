@@ -20,6 +20,26 @@ struct ClientRun {
     std::size_t processes;   // That had zipc open.
 };
 
+// What a job may have around zipc. The words go to `env`, before the program of each process.
+struct Surroundings {
+    const char* name;
+    const char* words;
+    bool has_nic = false;
+
+    // From 1.22, UCP's older protocols carry only messages.
+    [[nodiscard]] bool has_one_sided() const
+    {
+        return debian_clients_only ||
+               std::string_view(words).find("PROTO_ENABLE") == std::string_view::npos;
+    }
+};
+
+inline const std::array all_surroundings{
+    Surroundings{"every_transport", "-u UCX_TLS"},
+    Surroundings{"weak_fence", "-u UCX_TLS UCX_FENCE_MODE=weak"},
+    Surroundings{"older_protocols", "-u UCX_TLS UCX_PROTO_ENABLE=n"},
+    Surroundings{"nic", R"(-u UCX_TLS UCX_FENCE_MODE=weak LD_PRELOAD="$STAND_IN_MODULE")", true}};
+
 class ClientTest : public ProcessTest {
 protected:
     // For SetUp(), so that a skip keeps the test's body from running.

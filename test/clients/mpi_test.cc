@@ -40,14 +40,15 @@ protected:
 
     [[nodiscard]] bool is_openmpi() const { return mpi_ == Mpi::openmpi; }
 
-    [[nodiscard]] MpiRun launch(std::size_t ranks, const std::string& scenario) const
+    [[nodiscard]] MpiRun launch(std::size_t ranks, const std::string& scenario,
+                                const std::string& environment = "") const
     {
         const std::string launcher =
             is_openmpi() ? R"("$OPENMPI_EXEC" --oversubscribe)" : R"("$MPICH_PREFIX/bin/mpiexec")";
         const ClientRun run =
             run_client(R"(on_loopback "$ZIPC" run --mpi )" + name_of(mpi_) + ' ' + launcher +
-                       " -n " + std::to_string(ranks) + R"( "$BUILD/mpi-scenarios.)" +
-                       name_of(mpi_) + "\" " + scenario);
+                       " -n " + std::to_string(ranks) + " env " + environment +
+                       R"( "$BUILD/mpi-scenarios.)" + name_of(mpi_) + "\" " + scenario);
         EXPECT_EQ(run.processes, ranks);
         const std::string label = "moved ";
         const std::string& text = run.output.text;
@@ -90,6 +91,51 @@ TEST_P(ClientMpi, NeighboursOnAPage)
     if (is_openmpi()) {
         EXPECT_GE(run.count("put_bytes"), run.moved / 2);
     }
+}
+
+TEST_P(ClientMpi, OneAccessMaySpanRegionsThatTouch)
+{
+    const MpiRun run = launch(2, "adjacent");
+    EXPECT_GE(is_openmpi() ? run.count("put_bytes") : run.carried(), run.moved);
+}
+
+TEST_P(ClientMpi, BufferThatWasRemappedSendsItsNewBytes)
+{
+    const MpiRun run = launch(2, "remapped");
+    EXPECT_GE(run.count("put_bytes") + run.count("get_bytes"), run.moved);
+    EXPECT_GT(run.count("mapped_bytes"), 0U);
+}
+
+class ClientMpiAmongOthers : public MpiTest,
+                             public testing::WithParamInterface<std::tuple<Mpi, Surroundings>> {
+    void SetUp() override { use(std::get<Mpi>(GetParam())); }
+};
+
+INSTANTIATE_TEST_SUITE_P(, ClientMpiAmongOthers,
+                         testing::Combine(testing::ValuesIn(packaged_mpis()),
+                                          testing::ValuesIn(all_surroundings)),
+                         [](const auto& info) {
+                             return name_of(std::get<0>(info.param)) + '_' +
+                                    std::get<1>(info.param).name;
+                         });
+
+TEST_P(ClientMpiAmongOthers, EveryScenarioIsRightAndZipcKeepsItsShare)
+{
+    const Surroundings& surroundings = std::get<Surroundings>(GetParam());
+    std::string scenarios = "messages then remapped";
+    if (surroundings.has_one_sided()) {
+        scenarios += " then adjacent then neighbours 20 then shared";
+        for (const char* flavor : {"created", "allocated", "dynamic"}) {
+            for (const char* scenario : {"transfers", "atomics", "one-empty"}) {
+                scenarios += std::string(" then ") + scenario + ' ' + flavor;
+            }
+        }
+    }
+    const MpiRun run = launch(3, scenarios, surroundings.words);
+    // UCP spreads long transfers over both lanes.
+    EXPECT_GE(run.carried(), surroundings.has_nic ? run.moved / 3 : run.moved);
+    EXPECT_EQ(run.count("atomics") != 0,
+              is_openmpi() && surroundings.has_one_sided() && !surroundings.has_nic);
 }
 
 TEST_P(ClientMpi, BenchmarkRunsItBesideStockUcxAndItsOwnSharedMemory)

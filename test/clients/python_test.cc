@@ -68,6 +68,13 @@ TEST_P(ClientNixl, ScatteredBlocksOfAHeapPoolWithUcxTlsSetAndUnset)
     }
 }
 
+TEST_P(ClientNixl, ScatteredBlocksOfAHeapPoolWithTheWeakFence)
+{
+    const ClientRun run = run_example("heap", "env -u UCX_TLS UCX_FENCE_MODE=weak");
+    EXPECT_GE(run.counters.at("put_bytes"), each_way);
+    EXPECT_GE(run.counters.at("get_bytes"), each_way);
+}
+
 TEST_P(ClientNixl, ScatteredBlocksOfAMemfdPool)
 {
     const ClientRun run = run_example("memfd");

@@ -130,11 +130,11 @@ TEST_P(Shareable, ReusedAddressShowsNewBytesAndTheOldKeyFails)
             EXPECT_TRUE(remote_holds(peer.session, keys.back(), size_in(round), round));
             if (round > 1) {
                 EXPECT_FALSE(remote_holds(peer.session, keys.front(), 8, 1));
-                EXPECT_TRUE(logged_once("stale"));
             }
             spin_until([] { return spy::live_imports() == 1; });
             wire.signal();
         }
+        EXPECT_TRUE(logged_once("stale"));
     });
 }
 
@@ -311,7 +311,6 @@ TEST_F(GpuTest, PointerIsADeviceAddressInThePeersMemory)
             must(remote.pointer(0, &pointer));
             EXPECT_TRUE(gpu_holds({pointer, MiB}, 1));
             EXPECT_EQ(remote.pointer(MiB, &pointer), UCS_ERR_INVALID_ADDR);
-            EXPECT_TRUE(logged_once("out of bounds"));
         }
         wire.signal();
     });

@@ -212,7 +212,7 @@ TEST_F(Apart, WithNoSharedChannelThePeerIsUnreachableAndOneLineSaysWhatToShare)
 
 TEST_F(Apart, UserNamespaceThatMapsNobodyIsRefusedOnBothSidesWithTheReason)
 {
-    const auto outside = [](const Wire& wire) { expect_unreachable(wire, "map that user"); };
+    const auto outside = [](const Wire& wire) { expect_unreachable(wire, "as a mapped one"); };
     run_pair(outside, [&](const Wire& wire) {
         ASSERT_EQ(::unshare(CLONE_NEWUSER), 0);
         outside(wire);

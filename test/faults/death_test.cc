@@ -516,14 +516,14 @@ TEST_F(Departure, NothingIsWrittenIntoAProcessThatTookOverThePid)
         const Address landmark = address_of(make_landmark(id)->data());
         std::optional<Result<Mapping>> kept;
         const pid_t owner = start_child([&] { kept = make_landmark(id); });
-        const auto memory = ProcessMemory::probe(owner, landmark, id);
-        ASSERT_TRUE(memory) << memory.error().text;
-        EXPECT_EQ(overwrite(*memory), 0);
+        const ProcessMemory memory(owner, landmark, id);
+        ASSERT_EQ(memory.probe(), 0);
+        EXPECT_EQ(overwrite(memory), 0);
         EXPECT_EQ(end_of(owner), 1);
 
         std::ofstream("/proc/sys/kernel/ns_last_pid") << owner - 1;
         ASSERT_EQ(start_child([] {}), owner);
-        EXPECT_EQ(overwrite(*memory), EFAULT);
+        EXPECT_EQ(overwrite(memory), EFAULT);
         EXPECT_EQ(end_of(owner), 0);
     };
     run_alone([&] { run_in_namespaces(CLONE_NEWUSER | CLONE_NEWPID, scenario); });

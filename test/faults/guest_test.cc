@@ -113,7 +113,6 @@ TEST_F(Lodger, ForkedChildIsRefusedWhatItInheritedAndOpensItsOwn)
             }
             EXPECT_EQ(remote.pointer(0, &pointer), UCS_ERR_INVALID_PARAM);
             EXPECT_THROW(window.offer(), std::runtime_error);
-            take_logs();
             EXPECT_EQ(session.try_connect(parent, &ep), UCS_ERR_INVALID_PARAM);
             EXPECT_TRUE(logged_once("open UCX anew"));
 
@@ -126,6 +125,104 @@ TEST_F(Lodger, ForkedChildIsRefusedWhatItInheritedAndOpensItsOwn)
         ::prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
         EXPECT_EQ(status_of_child(child), 0);
         EXPECT_TRUE(remote.holds_pattern(KiB, 1));
+    });
+}
+
+// The child inherits UCP's table of event descriptors.
+TEST_F(Lodger, ForkedChildOpensUcpAnewAndSharesWhatZipcAllocated)
+{
+    run_alone([this] {
+        UcpParty parent;
+        const auto window = parent.expose(WindowKind::allocated, KiB);
+        fill(window->bytes, 1);
+        const Blob address = parent.session.address();
+        const auto child = [&] {
+            {
+                UcpParty own;
+                own.ep = own.session.connect(address);
+                Blob local(KiB);
+                const UcpRemote remote(own.session, own.ep, window->offer);
+                must(remote.get(all_of(local)));
+                EXPECT_TRUE(holds(all_of(local), 1));
+            }
+            EXPECT_EQ(counters().at("get_bytes"), KiB);
+            fill(window->bytes, 2);
+        };
+        EXPECT_EQ(status_of_child(child), 0);
+        EXPECT_TRUE(holds(window->bytes, 2));
+    });
+}
+
+// The C library flushes streams after every destructor has run, so a stream can stall the exit
+// there.
+TEST_F(Lodger, PeerThatLeavesAfterLibucsHasShutDownAbortsNothing)
+{
+    const auto leaving_last = [](const Wire& wire) {
+        UcpParty party;
+        party.pair_up(wire);
+        cookie_io_functions_t stall{};
+        stall.write = [](void* peer, const char*, std::size_t size) {
+            static_cast<const Wire*>(peer)->signal();
+            static_cast<const Wire*>(peer)->wait_for_exit();
+            std::this_thread::sleep_for(std::chrono::milliseconds(100));
+            return static_cast<ssize_t>(size);
+        };
+        // A worker with no endpoint leaves its event descriptor to the async thread.
+        const UcpParty idle;
+        std::fputc('x', ::fopencookie(const_cast<Wire*>(&wire), "w", stall));
+        std::exit(EXIT_SUCCESS);
+    };
+    if (has_sanitizer) {
+        GTEST_SKIP() << "the sanitizer takes UCP's registrations for leaks";
+    }
+    run_pair(leaving_last, [](const Wire& wire) {
+        UcpParty party;
+        party.pair_up(wire);
+        wire.wait();
+    });
+}
+
+TEST_F(Lodger, DescriptorsAreAsManyAsTheManualSays)
+{
+    run_alone([] {
+        static_cast<void>(find_component("zipc"));
+        const std::size_t at_first = count_descriptors();
+        UctSession first;
+        const std::size_t with_one_worker = count_descriptors();
+        const UctSession second;
+        const std::size_t for_a_worker = count_descriptors() - with_one_worker;
+        EXPECT_EQ(for_a_worker, 3U);
+        EXPECT_LE(with_one_worker - at_first - for_a_worker, 8U);
+        const auto taken_by = [](const auto& step) {
+            const std::size_t before = count_descriptors();
+            step();
+            return count_descriptors() - before;
+        };
+        std::optional<UctWindow> allocation;
+        EXPECT_EQ(taken_by([&] { allocation.emplace(first, Backing::allocated, KiB); }), 1U);
+        const std::size_t unconnected = count_descriptors();
+        first.connect(second.address());
+        first.connect(second.address());
+        spin_until([&] { return count_descriptors() - unconnected == 2 + 2; });
+    });
+}
+
+TEST_F(Lodger, NoSignalHandlerIsInstalled)
+{
+    run_alone([] {
+        const auto caught = [] {
+            const std::string status = read_file("/proc/self/status");
+            const std::uint64_t all =
+                std::stoull(status.substr(status.find("SigCgt:") + 7), nullptr, 16);
+            return all & ~(std::uint64_t{3} << 31U);  // The C library takes two for its threads.
+        };
+        const std::uint64_t before = caught();
+        UctSession session;
+        const UctWindow window(session, Backing::allocated, 4 * MiB);
+        fill(window.bytes(), 1);
+        EXPECT_TRUE(UctRemote(session, session.connect(session.address()), window.offer())
+                        .holds_pattern(4 * MiB, 1));
+        EXPECT_EQ(caught(), before);
     });
 }
 

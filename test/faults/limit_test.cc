@@ -344,5 +344,57 @@ TEST_P(Limits, WithNoThreadLeftForHelpersCopiesGoOnWithout)
     run_pair(either, either);
 }
 
+TEST_F(Scarcity, PastAFullTableOfWindowsUcpMovesTheBytesInMessages)
+{
+    const auto owner = [](const Wire& wire) {
+        constexpr std::size_t capacity = 262'144;
+        UcpParty party(UCP_FEATURE_TAG);
+        party.pair_up(wire);
+        const UctSession session;
+        Blob bytes = pattern(MiB, 1);
+        std::deque<UctWindow> windows;
+        for (std::vector<std::string> lines; lines.empty(); lines = take_logs()) {
+            static_cast<void>(windows.emplace_back(session, all_of(bytes).slice(0, 1)).offer());
+        }
+        EXPECT_NEAR(windows.size(), capacity, 8);  // UCP's own pools take a few.
+        const auto window = party.expose(all_of(bytes));
+        window->offer.send(wire);
+        party.spin_for(wire);
+    };
+    run_pair(owner, [this](const Wire& wire) {
+        {
+            UcpParty party(UCP_FEATURE_TAG);
+            party.pair_up(wire);
+            Blob local(MiB);
+            must(party.reach(Offer::receive(wire))->get(all_of(local), 0));
+            EXPECT_TRUE(holds(all_of(local), 1));
+        }
+        wire.signal();
+        EXPECT_GE(counters().at("am_received_bytes"), MiB);
+    });
+}
+
+TEST_F(Scarcity, PastTheLimitOfMappedSharedWindowsTransfersTakeTheKernelPath)
+{
+    if (has_sanitizer) {
+        GTEST_SKIP() << "it would take minutes";
+    }
+    run_alone([] {
+        constexpr std::size_t capacity = 16'384;
+        set_variable("UCX_ZIPC_CACHE", "n");
+        UctSession session;
+        uct_ep_h ep = session.connect(session.address());
+        const UserMemory memory(MemorySource::system_v, 4 * KiB);
+        fill(memory.bytes(), 1);
+        std::byte* pointer = nullptr;
+        for (std::deque<UctWindow> windows; windows.size() <= capacity;) {
+            UctRemote remote(session, ep, windows.emplace_back(session, memory.bytes()).offer());
+            const bool fits = windows.size() <= capacity;
+            ASSERT_EQ(remote.pointer(0, &pointer), fits ? UCS_OK : UCS_ERR_UNREACHABLE);
+            EXPECT_TRUE(fits || remote.holds_pattern(4 * KiB, 1));
+        }
+    });
+}
+
 }  // namespace
 }  // namespace zipc::test

@@ -89,10 +89,7 @@ void Peer::close_endpoint()
         uct->session.disconnect(std::exchange(uct->ep, nullptr));
         return;
     }
-    ucp_request_param_t force{};
-    force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-    force.flags = UCP_EP_CLOSE_FLAG_FORCE;
-    must(ucp->session.finish(ucp_ep_close_nbx(std::exchange(ucp->ep, nullptr), &force)));
+    ucp->session.close_by_force(std::exchange(ucp->ep, nullptr));
 }
 
 void Peer::progress_until(const std::function<bool()>& done)

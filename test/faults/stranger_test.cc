@@ -113,5 +113,21 @@ TEST_F(Strangers, AnotherUsersZipcIsUnreachableBothWaysWithTheReason)
     });
 }
 
+// Many container images run as nobody.
+TEST_F(Strangers, TwoProcessesOfTheUserNobodyAreNoStrangers)
+{
+    std::filesystem::permissions(scratch(), std::filesystem::perms::all);  // For the reports.
+    const auto either = [this](const Wire& wire) {
+        become_user(nobody);
+        {
+            Peer peer(Api::uct);
+            peer.party().pair_up(wire);
+            work_both_ways(peer, wire);
+        }
+        EXPECT_TRUE(shows_the_work(counters()));
+    };
+    run_pair(either, either);
+}
+
 }  // namespace
 }  // namespace zipc::test

@@ -35,7 +35,7 @@ Packet any_request(const Subject& subject, host::LineName line, Input& input)
     case 2:
         return packet_for(host::RingRequest{address.iface});
     case 3:
-        return packet_for(host::LineRequest{address.iface, address.process});
+        return packet_for(host::LineRequest{address.iface, address.process, {}});
     case 4:
         return packet_for(host::Summons{line});
     case 5:
@@ -73,7 +73,8 @@ class BareLine {
 public:
     BareLine(const Subject& subject, ProcessId initiator) : subject_(subject), caller_(subject)
     {
-        const Message reply = caller_.call(host::LineRequest{subject.address().iface, initiator});
+        const Message reply =
+            caller_.call(host::LineRequest{subject.address().iface, initiator, {}});
         name_ = read_as<host::LineRequest::Reply>(reply.body).name;
         memory_ = value_of(
             Mapping::of_file(reply.files[0], sizeof(host::LineLayout), Access::read_write));
@@ -107,7 +108,7 @@ std::optional<Range> forge_request(const Subject& subject, RequestRing::Slot& sl
     const Key& key = input.pick(subject.keys());
     const Range part = part_of(key.range, input);
     const auto width = static_cast<std::uint32_t>(8 >> input.below(2));
-    RequestRing::Request request{key.window.id, part.base, key.window.slot, 0, 0};
+    RequestRing::Request request{key.window.id, part.base, key.window.slot, 0, 0, 0};
     request.verb = input.below(3);
     const auto is_atomic = [&request] { return request.verb == raw(RequestRing::Verb::atomic); };
     request.length = is_atomic() ? width : part.length;
@@ -128,7 +129,8 @@ std::optional<Range> forge_request(const Subject& subject, RequestRing::Slot& sl
                           access.length <= RequestRing::max_length &&
                           (access.length <= RequestRing::max_inline ||
                            (argument.value & UINT32_MAX) + access.length <= RequestRing::bulk_size);
-    return is_sound && subject.offers({request.slot, request.window}, access)
+    return is_sound && !request.has_connection &&
+                   subject.offers({request.slot, request.window}, access)
                ? std::optional(access)
                : std::nullopt;
 }
@@ -140,7 +142,7 @@ std::size_t forge_job(const Subject& subject, const MockOwner& initiator, Board&
 {
     const Key& key = subject.keys()[input.below(subject.keys().size() - 1)];
     const Key buffer = initiator.key(MockOwner::Window::allocated);
-    Board::Job job{1, key.window, {}, buffer.range, 64 * KiB, 0, 2, Direction::put, {}};
+    Board::Job job{1, key.window, {}, {}, buffer.range, 64 * KiB, 0, 2, Direction::put, {}};
     job.buffer = input.one_in(2) ? buffer.window : WindowName{};
     job.direction = input.one_in(2) ? Direction::get : Direction::put;
     job.piece_count = 1 + input.below(8);

@@ -12,12 +12,18 @@ PackedKey forged_key(const Subject& subject, Key key, Input& input)
     if (input.one_in(4)) {
         key.window = input.pick(subject.keys()).window;
     }
-    return pack_key(input.damaged(key));
+    // Not the flags, for a damaged bool is no value at all.
+    key.window = input.damaged(key.window);
+    key.range = input.damaged(key.range);
+    key.kind = input.damaged(key.kind);
+    key.owner = input.damaged(key.owner);
+    key.is_mappable = !input.one_in(4);
+    return pack_key(key);
 }
 
 }  // namespace
 
-// An access is made if and only if both the key and a live window cover it.
+// An access is made if and only if the key is to a live window, and shared memory lies under it.
 void fuzz_keys(Subject& subject, Input& input)
 {
     const Key& honest = input.pick(subject.keys());
@@ -26,7 +32,8 @@ void fuzz_keys(Subject& subject, Input& input)
                   packed.owner,
                   {packed.slot, packed.window},
                   {packed.base, packed.length},
-                  packed.memory_class};
+                  packed.memory_class,
+                  packed.is_mappable != 0};
     const bool is_ours = blob_of(pack_key(key)) == blob_of(packed) &&
                          key.kind == MemoryKind::host && key.owner == honest.owner;
     const bool is_live = is_ours && subject.offers(key.window, key.range);
@@ -40,9 +47,13 @@ void fuzz_keys(Subject& subject, Input& input)
     const Range around{Address{raw(honest.range.base) - 64}, honest.range.length + 128};
     do {
         const auto& started = operations.start(*remote, part_of(around, input), input);
-        const bool is_allowed = is_live && lies_in(started.access, key.range);
+        const bool is_allowed =
+            is_live &&
+            std::any_of(subject.keys().begin(), subject.keys().end(), [&](const Key& shared) {
+                return subject.offers(shared.window, started.access);
+            });
         require(remote->flush() == UCS_OK && (started.status == UCS_OK) == is_allowed,
-                "a key reaches its part of a live window, and nothing else");
+                "a live key reaches what is shared, and nothing else");
         if (is_allowed) {
             Subject::wipe(started.access);
         }

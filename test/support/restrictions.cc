@@ -8,34 +8,91 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <cstddef>
 #include <cstdlib>
+#include <optional>
 #include <system_error>
+#include <vector>
 
 namespace zipc::test {
 
-void forbid_the_kernel_path()
+namespace {
+
+// Fails one system call, perhaps only where the low half of one argument has a value.
+struct Denial {
+    struct Argument {
+        unsigned index;
+        std::uint32_t value;
+    };
+
+    long call;
+    int code;
+    std::optional<Argument> only_with = std::nullopt;
+};
+
+void deny(const std::vector<Denial>& denials)
 {
-    std::array<sock_filter, 5> steps{{
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-    }};
-    const sock_fprog filter{steps.size(), steps.data()};
+    std::vector<sock_filter> steps;
+    for (const auto& [call, code, argument] : denials) {
+        const std::uint8_t to_skip = argument ? 3 : 1;
+        steps.push_back(BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)));
+        steps.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, static_cast<__u32>(call), 0, to_skip));
+        if (argument) {
+            const __u32 offset = offsetof(seccomp_data, args) + argument->index * sizeof(__u64);
+            steps.push_back(BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset));
+            steps.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, argument->value, 0, 1));
+        }
+        steps.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | static_cast<__u32>(code)));
+    }
+    steps.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+    const sock_fprog filter{static_cast<unsigned short>(steps.size()), steps.data()};
     if (::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
         ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) != 0) {
         throw std::system_error(errno, std::generic_category(), "seccomp");
     }
 }
 
+}  // namespace
+
+void forbid_the_kernel_path()
+{
+    deny({{SYS_process_vm_readv, EPERM}, {SYS_process_vm_writev, EPERM}});
+}
+
+void imitate(Linux release)
+{
+    constexpr std::uint32_t procmap_query = 0xc0686611;  // From 6.11.
+    std::vector<Denial> denials{{SYS_ioctl, ENOTTY, {{1, procmap_query}}}};
+
+    // From 5.1, new calls have the same numbers on every architecture.
+    constexpr long first_of_5_1 = 424;
+    constexpr long first_of_5_15 = 448;
+    constexpr long past_the_newest = 512;
+    for (long call = release == Linux::v4_18 ? first_of_5_1 : first_of_5_15; call < past_the_newest;
+         ++call) {
+        denials.push_back({call, ENOSYS});
+    }
+    if (release == Linux::v4_18) {
+        for (const std::uint32_t populate : {22, 23}) {  // MADV_POPULATE_READ and _WRITE.
+            denials.push_back({SYS_madvise, EINVAL, {{2, populate}}});
+        }
+    }
+    deny(denials);
+}
+
+void imitate_dockers_filter()
+{
+    deny({{SYS_unshare, EPERM}, {SYS_clone3, ENOSYS}});
+}
+
 void become_an_ordinary_user()
 {
-    // Not nobody, which is also how a user from another namespace appears.
-    constexpr uid_t user = 65533;
+    become_user(nobody - 1);  // Nobody is also how a user from another namespace appears.
+}
+
+void become_user(uid_t user)
+{
     if (::geteuid() != 0) {
         return;
     }

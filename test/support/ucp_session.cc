@@ -19,6 +19,14 @@ unsigned ucx_minor()
     return minor;
 }
 
+ucp_request_param_t with_handle(ucp_mem_h handle)
+{
+    ucp_request_param_t params{};
+    params.op_attr_mask = handle != nullptr ? UCP_OP_ATTR_FIELD_MEMH : 0;
+    params.memh = handle;
+    return params;
+}
+
 UcpSession::UcpSession(ucs_thread_mode_t threads, std::uint64_t more_features,
                        std::uint64_t features)
 {
@@ -105,6 +113,14 @@ void UcpSession::flush(ucp_ep_h ep) const
     must(finish(ucp_ep_flush_nbx(ep, &plain)));
 }
 
+void UcpSession::close_by_force(ucp_ep_h ep) const
+{
+    ucp_request_param_t force{};
+    force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    force.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    must(finish(ucp_ep_close_nbx(ep, &force)));
+}
+
 void UcpSession::send(ucp_ep_h ep, Bytes message, ucp_tag_t tag) const
 {
     must(finish(ucp_tag_send_nbx(ep, message.data, message.size, tag, &plain)));
@@ -123,7 +139,8 @@ UcpWindow::UcpWindow(const UcpSession& session, Bytes bytes, bool allocate)
                         UCP_MEM_MAP_PARAM_FIELD_FLAGS;
     params.address = bytes.data;
     params.length = bytes.size;
-    params.flags = allocate ? UCP_MEM_MAP_ALLOCATE : 0;
+    params.flags =
+        allocate ? UCP_MEM_MAP_ALLOCATE | (bytes.data != nullptr ? UCP_MEM_MAP_FIXED : 0) : 0;
     must(ucp_mem_map(context_, &params, &handle_));
     if (allocate) {
         ucp_mem_attr_t attributes{};

@@ -9,6 +9,9 @@ namespace zipc::test {
 // That of the UCX that is loaded, which may be newer than the headers.
 unsigned ucx_minor();
 
+// For an operation on memory with that handle, which may be null.
+ucp_request_param_t with_handle(ucp_mem_h handle);
+
 // A UCP context and worker, through the public API. UCX_TLS decides what carries the traffic.
 class UcpSession {
 public:
@@ -31,6 +34,7 @@ public:
 
     [[nodiscard]] ucs_status_t finish(ucs_status_ptr_t request) const;
     void flush(ucp_ep_h ep) const;
+    void close_by_force(ucp_ep_h ep) const;
     void send(ucp_ep_h ep, Bytes message, ucp_tag_t tag = 0) const;
     void receive(Bytes message, ucp_tag_t tag = 0) const;
 
@@ -44,7 +48,8 @@ public:
 
 class UcpWindow {
 public:
-    // UCX allocates the memory if `allocate` is set; otherwise it registers the bytes.
+    // UCX allocates the memory if `allocate` is set; otherwise it registers the bytes. An
+    // allocation replaces what is at their address, unless that is null.
     UcpWindow(const UcpSession& session, Bytes bytes, bool allocate = false);
     UcpWindow(const UcpWindow&) = delete;
     UcpWindow& operator=(const UcpWindow&) = delete;

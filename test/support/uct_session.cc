@@ -1,5 +1,6 @@
 #include "support/uct_session.h"
 
+#include "support/ending.h"
 #include "support/observe.h"
 #include "support/pattern.h"
 #include "support/uct_v2.h"
@@ -7,6 +8,7 @@
 #include <poll.h>
 
 #include <array>
+#include <utility>
 
 namespace zipc::test {
 namespace {
@@ -254,22 +256,35 @@ UctWindow::~UctWindow()
 {
     if (allocation_.address != nullptr) {
         uct_iface_mem_free(&allocation_);
-    } else {
+    } else if (allocation_.memh != nullptr) {
         uct_md_mem_dereg(md_, allocation_.memh);
     }
 }
 
-Offer UctWindow::offer() const
+ucs_status_t UctWindow::invalidate()
+{
+    using Params = abi::DeregParams;
+    Ending ending;
+    const Params params{Params::has_memh | Params::has_flags | Params::has_comp, Params::invalidate,
+                        std::exchange(allocation_.memh, nullptr), &ending};
+    must(abi::uct_md_mem_dereg_v2(md_, &params));
+    return ending.runs == 1 ? ending.status : UCS_INPROGRESS;
+}
+
+Offer UctWindow::offer(KeyKind kind) const
 {
     uct_md_attr_t attributes{};
     must(uct_md_query(md_, &attributes));
     Offer offer{raw(address_of(bytes_.data)), Blob(attributes.rkey_packed_size)};
+    using Params = abi::PackParams;
+    const Params params{Params::has_flags, kind == KeyKind::revocable
+                                               ? Params::invalidate_rma | Params::invalidate_amo
+                                               : 0};
 #if ZIPC_SINCE(16)
-    const abi::PackParams plain{};  // Stock cuda_ipc needs the address, which only this form takes.
-    must(abi::uct_md_mkey_pack_v2(md_, allocation_.memh, bytes_.data, bytes_.size, &plain,
+    must(abi::uct_md_mkey_pack_v2(md_, allocation_.memh, bytes_.data, bytes_.size, &params,
                                   offer.key.data()));
 #else
-    must(uct_md_mkey_pack(md_, allocation_.memh, offer.key.data()));
+    must(abi::uct_md_mkey_pack_v2(md_, allocation_.memh, &params, offer.key.data()));
 #endif
     return offer;
 }

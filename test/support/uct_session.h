@@ -13,6 +13,7 @@
 namespace zipc::test {
 
 enum class Backing { allocated, registered };
+enum class KeyKind { plain, revocable };
 enum class Layout { short_, bcopy, zcopy, iov };
 inline constexpr std::array<Layout, 4> all_layouts{Layout::short_, Layout::bcopy, Layout::zcopy,
                                                    Layout::iov};
@@ -99,7 +100,10 @@ public:
 
     [[nodiscard]] Bytes bytes() const { return bytes_; }
     [[nodiscard]] uct_mem_h handle() const { return allocation_.memh; }
-    [[nodiscard]] Offer offer() const;
+    [[nodiscard]] Offer offer(KeyKind kind = KeyKind::plain) const;
+
+    // Deregisters it as UCP does after a failure, and gives the status of the completion.
+    ucs_status_t invalidate();
 
 protected:
     UctWindow(uct_md_h md, Bytes bytes) : md_(md), bytes_(bytes) {}

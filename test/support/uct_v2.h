@@ -14,6 +14,8 @@ ucs_status_t uct_md_query_v2(uct_md_h, MdAttr*);
 ucs_status_t uct_rkey_compare(uct_component_h, uct_rkey_t, uct_rkey_t, const CompareParams*, int*);
 int uct_iface_is_reachable_v2(uct_iface_h, const ReachableParams*);
 int uct_ep_is_connected(uct_ep_h, const ReachableParams*);
+#else
+ucs_status_t uct_md_mkey_pack_v2(uct_md_h, uct_mem_h, const PackParams*, void* key);
 #endif
 #if ZIPC_SINCE(22)
 ucs_status_t uct_iface_query_v2(uct_iface_h, void* attributes);

@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <system_error>
 
 namespace zipc::test {
@@ -23,7 +25,9 @@ UserMemory::UserMemory(MemorySource source, std::size_t size, std::byte* fixed) 
 {
     constexpr std::size_t huge_page = 2 * MiB;
     constexpr int fresh = O_RDWR | O_CREAT | O_EXCL;
-    const std::string name = '/' + label(source) + ' ' + std::to_string(::getpid());
+    static std::atomic<unsigned> made{0};
+    const std::string name =
+        '/' + label(source) + ' ' + std::to_string(::getpid()) + '.' + std::to_string(++made);
     std::size_t offset = 0;
     int flags = MAP_SHARED;
     switch (source) {
@@ -75,13 +79,24 @@ UserMemory::UserMemory(MemorySource source, std::size_t size, std::byte* fixed) 
 
 UserMemory::~UserMemory()
 {
-    source_ == MemorySource::system_v ? ::shmdt(bytes_.data) : ::munmap(bytes_.data, bytes_.size);
+    if (bytes_.data != nullptr) {
+        source_ == MemorySource::system_v ? ::shmdt(bytes_.data)
+                                          : ::munmap(bytes_.data, bytes_.size);
+    }
     if (file_ >= 0) {
         ::close(file_);
     }
     if (!path_.empty()) {
         ::unlink(path_.c_str());
     }
+}
+
+void UserMemory::move_onto(std::byte* target)
+{
+    require_call(::syscall(SYS_mremap, bytes_.data, bytes_.size, bytes_.size,
+                           MREMAP_MAYMOVE | MREMAP_FIXED, target) != -1,
+                 "mremap");
+    abandon();
 }
 
 bool UserMemory::has_huge_pages()

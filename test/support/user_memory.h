@@ -26,6 +26,12 @@ public:
     UserMemory& operator=(const UserMemory&) = delete;
     ~UserMemory();
 
+    // Moves the pages onto another address, by a system call that UCX's hooks do not see.
+    void move_onto(std::byte* target);
+
+    // Leaves the pages to whoever unmaps their address, as moving does.
+    void abandon() { bytes_ = {}; }
+
     static bool has_huge_pages();
 
     // Text that shows in /proc/self/maps of whoever maps such memory.

@@ -1,7 +1,10 @@
 // 'zipc doctor', in good surroundings and bad.
 
+#include "support/namespaces.h"
 #include "support/restrictions.h"
 #include "support/shell_test.h"
+
+#include <fstream>
 
 namespace zipc::test {
 namespace {
@@ -79,6 +82,40 @@ TEST_F(Doctor, NamesAForbiddenKernelPath)
     run_alone([this] {
         forbid_the_kernel_path();
         expect(diagnosis(""), 0, {"kernel-path warning: not taken", "mapped-path ok"});
+    });
+}
+
+TEST_F(Doctor, NamesWhatAnOlderKernelOrDockersFilterCosts)
+{
+    run_alone([this] {
+        imitate(Linux::v5_14);
+        imitate_dockers_filter();
+        const Output output = diagnosis("");
+        expect(output, 0, {"kernel note: it has no PROCMAP_QUERY", "shared-memory ok"});
+        EXPECT_FALSE(output.has("MADV_POPULATE_READ") || output.has("kernel warning"));
+        imitate(Linux::v4_18);
+        expect(
+            diagnosis(""), 0,
+            {"kernel note: it has no MADV_POPULATE_READ", "kernel warning: it has no close_range",
+             "shared-memory warning: not taken", "mapped-path ok", "kernel-path ok"});
+    });
+}
+
+TEST_F(Doctor, NamesWhatYamaCosts)
+{
+    if (!has_namespaces()) {
+        GTEST_SKIP() << no_namespaces;
+    }
+    run_alone([this] {
+        run_in_namespaces(CLONE_NEWNS, [this] {
+            mount_tmpfs("/proc/sys/kernel", MiB);
+            std::filesystem::create_directory("/proc/sys/kernel/yama");
+            const std::string no_trials = "--ucx /nowhere";
+            std::ofstream("/proc/sys/kernel/yama/ptrace_scope") << 1;
+            expect(diagnosis("", no_trials), 1, {"ptrace note: Yama's", "UCX_ZIPC_SET_PTRACER"});
+            std::ofstream("/proc/sys/kernel/yama/ptrace_scope") << 2;
+            expect(diagnosis("", no_trials), 1, {"ptrace warning: Yama's ptrace_scope is 2"});
+        });
     });
 }
 

@@ -19,6 +19,32 @@ TEST_F(Installed, SettingsPageListsWhatUcxInfoDoes)
     EXPECT_EQ(output.text, "1\n");
 }
 
+// In these pages a comment follows each sentence, and each row of a table, and names its tests.
+TEST_F(Installed, EveryGuaranteeAndClaimNamesTestsThatExist)
+{
+    const Output output = shell(R"sh(python3 - "$SOURCE" <<'END'
+import fnmatch, pathlib, re, sys
+source = pathlib.Path(sys.argv[1])
+code = " ".join(path.read_text() for path in source.glob("test/*/*_test.cc"))
+tests = [".".join(names) for names in re.findall(r"TEST(?:_F|_P)?\(\s*(\w+),\s*(\w+)\)", code)]
+named = 0
+for page in ("guarantees.md", "capabilities.md"):
+    text = (source / "docs" / page).read_text().split("\n## ", 1)[1]
+    text = re.sub(r"^\|.*\n\|[-|]+\|$", "", text, flags=re.M)
+    for row in re.findall(r"^\|.*", text, flags=re.M):
+        if "<!--" not in row:
+            print("no test:", row)
+    for sentence in re.findall(r".*\.(?! <!--)(?=\s)", re.sub(r"^\|.*", "", text, flags=re.M)):
+        print("no test:", sentence)
+    for name in " ".join(re.findall(r"<!--(.*?)-->", text, flags=re.S)).split():
+        named += 1
+        if not fnmatch.filter(tests, name) and not (source / name).is_file():
+            print("no such test:", name)
+print(named > 100)
+END)sh");
+    EXPECT_EQ(output.text, "True\n");
+}
+
 TEST_F(Installed, ModuleExportsOneFunctionAndUninstallRemovesEveryFile)
 {
     const Output output = shell(R"sh(

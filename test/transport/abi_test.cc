@@ -5,6 +5,7 @@
 #include "support/ucp_session.h"
 #include "support/uct_session.h"
 #include "support/uct_v2.h"
+#include "window/key.h"
 
 namespace zipc::test {
 namespace {
@@ -50,13 +51,10 @@ TEST_F(Abi, DomainAndDeviceDescribeThemselves)
         must(uct_md_query(session.md, &domain));
         const std::uint64_t host = UCS_BIT(UCS_MEMORY_TYPE_HOST);
         EXPECT_STREQ(domain.component_name, "zipc");
-        EXPECT_EQ(domain.cap.flags, UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY |
-                                        (domain.cap.flags & abi::invalidation_flags));
-        EXPECT_NE(domain.cap.flags & UCT_MD_FLAG_INVALIDATE, 0);
         EXPECT_EQ((std::array{domain.cap.reg_mem_types, domain.cap.alloc_mem_types,
                               domain.cap.access_mem_types, domain.cap.detect_mem_types}),
                   (std::array<std::uint64_t, 4>{host, host, host, 0}));
-        EXPECT_EQ(domain.rkey_packed_size, 48);
+        EXPECT_EQ(domain.rkey_packed_size, 72);
         EXPECT_EQ(domain.reg_cost.c, 60e-9);
 
         uct_tl_resource_desc_t* resources = nullptr;
@@ -134,8 +132,8 @@ TEST_F(Abi, EmptyWindowIsAWindow)
                     EXPECT_EQ(remote.get(nothing, 99, layout), UCS_OK);
                 }
                 EXPECT_EQ(remote.put(all_of(local), 0, layout), UCS_ERR_INVALID_ADDR);
-                EXPECT_TRUE(logged_once("out of bounds"));
             }
+            EXPECT_TRUE(logged_once("out of bounds"));
             EXPECT_EQ(uct_ep_flush(ep, 0, nullptr), UCS_OK);
         }
         EXPECT_EQ(count_mappings("zipc-memory"), 0);
@@ -220,7 +218,7 @@ TEST_F(Abi, KeysNarrowToWhatWasPackedAndCompare)
         const UctWindow window(session, Backing::allocated, KiB);
         const Bytes part = window.bytes().slice(100, 50);
         fill(part, 1);
-        Offer offer{raw(address_of(part.data)), window.offer().key};
+        Offer offer{raw(address_of(part.data)), Blob(sizeof(PackedKey))};
         const abi::PackParams plain{};
         must(abi::uct_md_mkey_pack_v2(session.md, window.handle(), part.data, part.size, &plain,
                                       offer.key.data()));

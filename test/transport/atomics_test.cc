@@ -54,27 +54,31 @@ protected:
     }
 
     static void expect_failure(Party::Remote& remote, const AtomicCall& call, std::size_t offset,
-                               ucs_status_t status, const std::string& cause)
+                               ucs_status_t status)
     {
         std::uint64_t result = 77;
         EXPECT_EQ(remote.apply(call, offset, &result), status);
         EXPECT_EQ(result, 77);
+    }
+
+    static void expect_one_line(const std::string& cause)
+    {
         std::vector<std::string> lines = take_logs();
-        if (lines.size() == 2 && lines[1].find("during flush") != std::string::npos) {
-            lines.pop_back();  // UCP's own, if the flush did not have to wait.
-        }
+        // UCP's own, for each flush that did not have to wait.
+        const auto is_ucps = [](const std::string& line) {
+            return line.find("during flush") != std::string::npos;
+        };
+        lines.erase(std::remove_if(lines.begin(), lines.end(), is_ucps), lines.end());
         ASSERT_EQ(lines.size(), 1) << testing::PrintToString(lines);
         EXPECT_PRED_FORMAT2(testing::IsSubstring, cause, lines[0]);
     }
 
     // Tries each width, posted and fetching.
-    static void expect_failures(Party::Remote& remote, std::size_t offset, ucs_status_t status,
-                                const std::string& cause)
+    static void expect_failures(Party::Remote& remote, std::size_t offset, ucs_status_t status)
     {
         for (const std::size_t width : {4, 8}) {
             for (const bool fetches : {false, true}) {
-                expect_failure(remote, {UCT_ATOMIC_OP_ADD, width, fetches, 1}, offset, status,
-                               cause);
+                expect_failure(remote, {UCT_ATOMIC_OP_ADD, width, fetches, 1}, offset, status);
             }
         }
     }
@@ -233,15 +237,18 @@ TEST_P(Atomics, MisalignedOutOfBoundsOrStaleIsRefusedAndWritesNothing)
             if (GetParam().kind == WindowKind::user_shared) {
                 must(remote->map_now());
             }
-            expect_failures(*remote, size, UCS_ERR_INVALID_ADDR, "out of bounds");
-            expect_failures(*remote, -std::size_t{8}, UCS_ERR_INVALID_ADDR, "out of bounds");
+            expect_failures(*remote, size, UCS_ERR_INVALID_ADDR);
+            expect_failures(*remote, -std::size_t{8}, UCS_ERR_INVALID_ADDR);
+            expect_one_line("out of bounds");
             if (is_direct) {
-                expect_failures(*remote, 2, UCS_ERR_INVALID_PARAM, "misaligned");
+                expect_failures(*remote, 2, UCS_ERR_INVALID_PARAM);
+                expect_one_line("misaligned");
             }
             must(remote->apply({UCT_ATOMIC_OP_ADD, 8, false, 0}, size - 8, nullptr));
             wire.meet();
             if (is_direct) {
-                expect_failures(*remote, 0, UCS_ERR_INVALID_PARAM, "stale");
+                expect_failures(*remote, 0, UCS_ERR_INVALID_PARAM);
+                expect_one_line("stale");
             }
         }
         wire.signal();
@@ -267,9 +274,10 @@ TEST_P(PrivateAtomics, OwnersCrashFailsTheRequestAndNotTheInitiator)
         wire.signal();
         wire.wait_for_exit();
         for (const bool fetches : {false, true}) {
-            expect_failure(*remote, {UCT_ATOMIC_OP_ADD, 8, fetches, 1}, 0, UCS_ERR_CONNECTION_RESET,
-                           "has exited");
+            expect_failure(*remote, {UCT_ATOMIC_OP_ADD, 8, fetches, 1}, 0,
+                           UCS_ERR_CONNECTION_RESET);
         }
+        expect_one_line("has exited");
     });
 }
 
@@ -306,9 +314,9 @@ TEST_P(PrivateAtomics, UnmappedOrReadOnlyPageFailsTheRequestAndNotTheOwner)
             }
             wire.meet();
             for (const std::size_t index : {0, 1, 2, 3}) {
-                expect_failures(*remote, index * page, UCS_ERR_INVALID_ADDR,
-                                "unmapped or protected");
+                expect_failures(*remote, index * page, UCS_ERR_INVALID_ADDR);
             }
+            expect_one_line("unmapped or protected");
             EXPECT_EQ(remote->apply(increment, 4 * page, nullptr), UCS_OK);
         }
         wire.signal();

@@ -396,9 +396,9 @@ TEST_F(OwnerParts, ReadOnlyPagesFailTheTransferAndNotTheOwner)
             const UctWindow local(session, Backing::allocated, size);
             for (int round = 0; round < 20; ++round) {
                 EXPECT_EQ(remote.put(local.bytes()), UCS_ERR_INVALID_ADDR);
-                EXPECT_TRUE(logged_once("unmapped or protected"));
                 must(remote.get(local.bytes()));
             }
+            EXPECT_TRUE(logged_once("unmapped or protected"));
         },
         protect);
 }

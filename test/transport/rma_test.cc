@@ -269,7 +269,6 @@ TEST_F(Rma, PointerReachesMappedMemoryUntilItsKeyIsReleased)
         EXPECT_EQ(UctRemote(session, ep, Offer::receive(wire)).pointer(0, &pointer),
                   UCS_ERR_UNREACHABLE);
         EXPECT_EQ(mapped->pointer(MiB, &pointer), UCS_ERR_INVALID_ADDR);
-        EXPECT_TRUE(logged_once("out of bounds"));
         must(mapped->pointer(24, &pointer));
         fill({pointer, 1000}, 9);
 

@@ -95,6 +95,22 @@ TEST_F(Served, NothingOvertakesARequestAndAFenceHoldsMessagesToo)
     });
 }
 
+TEST_F(Served, WorkersFenceWaitsForAStoppedOwner)
+{
+    with_stopped_owner([](const Stage& stage) {
+        must(post_one(stage.counter));
+        std::atomic<bool> is_resumed{false};
+        std::thread resumer([&] {
+            std::this_thread::sleep_for(50ms);
+            is_resumed = true;
+            ::kill(stage.owner, SIGCONT);
+        });
+        must(uct_iface_fence(stage.session.iface, 0));
+        EXPECT_TRUE(is_resumed);
+        resumer.join();
+    });
+}
+
 TEST_F(Served, FullRingQueuesRequestsAndASleeperWakesWhenTheyEnd)
 {
     with_stopped_owner([](const Stage& stage) {

@@ -219,10 +219,9 @@ TEST_F(Ucp, OutOfBoundsIsAnErrorAndThePointerWorks)
         for (const std::size_t size : {std::size_t{8}, 100 * KiB}) {
             Blob local(size);
             EXPECT_EQ(remote.put(all_of(local), MiB - 4), UCS_ERR_INVALID_ADDR);
-            EXPECT_TRUE(logged_once("out of bounds"));
             EXPECT_EQ(remote.get(all_of(local), MiB - 4), UCS_ERR_INVALID_ADDR);
-            EXPECT_TRUE(logged_once("out of bounds"));
         }
+        EXPECT_TRUE(logged_once("out of bounds"));
         std::byte* pointer = nullptr;
         must(remote.pointer(&pointer));
         EXPECT_TRUE(holds({pointer, MiB}, 1));

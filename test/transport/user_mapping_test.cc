@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <ucs/config/global_opts.h>
 
 namespace zipc::test {
 namespace {
@@ -223,7 +224,6 @@ TEST_F(UserMapping, FileShorterThanItsMappingGivesAnErrorAndNoSignal)
         const CounterValues values = visit(wire, [](Party::Remote& remote) {
             const auto expect_fault = [](ucs_status_t status) {
                 EXPECT_EQ(status, UCS_ERR_INVALID_ADDR);
-                EXPECT_TRUE(logged_once("unmapped or protected"));
             };
             must(remote.map_now());
             for (const std::size_t length : {std::size_t{8}, size}) {
@@ -231,10 +231,30 @@ TEST_F(UserMapping, FileShorterThanItsMappingGivesAnErrorAndNoSignal)
                 expect_fault(remote.get(all_of(local), space - 4));
                 expect_fault(remote.put(all_of(local), space - 4));
             }
+            EXPECT_TRUE(logged_once("unmapped or protected"));
             expect_fault(remote.apply({UCT_ATOMIC_OP_ADD, 8, false, 1}, space, nullptr));
+            EXPECT_TRUE(logged_once("unmapped or protected"));
             EXPECT_TRUE(reads(remote, 1));
         });
         EXPECT_EQ(values.at("mapped_bytes"), size);
+    });
+}
+
+TEST_F(UserMapping, OwnerSaysWhyAFileWithNoNameOrDescriptorIsNotMapped)
+{
+    run_alone([] {
+        UctSession session;
+        const UserMemory memory(MemorySource::memfd, space);
+        ::dup2(STDIN_FILENO, memory.file());
+        const UctWindow window(session, memory.bytes());
+        UctRemote remote(session, session.connect(session.address()), window.offer());
+        ucs_global_opts.log_component.log_level = UCS_LOG_LEVEL_DIAG;
+        testing::internal::CaptureStdout();
+        std::byte* pointer = nullptr;
+        EXPECT_EQ(remote.pointer(0, &pointer), UCS_ERR_UNREACHABLE);
+        ucs_global_opts.log_component.log_level = UCS_LOG_LEVEL_WARN;
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, "neither a name nor a descriptor",
+                            testing::internal::GetCapturedStdout());
     });
 }
 

@@ -64,7 +64,7 @@ TEST(Requests, NoneReachesPastItsWindowWhateverItSays)
     const auto table = std::move(*WindowTable::make());
     const auto listing = table->list({{address_of(target.inner.data), size}, WindowId::none});
     OwnWindows windows(*table);
-    Client client(std::move(*Mapping::of_private_memory(sizeof(LineLayout))), ProcessId{2}, {});
+    Client client(std::move(*Mapping::of_private_memory(sizeof(LineLayout))), {}, 0, {});
 
     std::mt19937_64 random(1);
     const auto mostly = [&](std::uint64_t usual) { return random() % 8 == 0 ? random() : usual; };
@@ -79,8 +79,10 @@ TEST(Requests, NoneReachesPastItsWindowWhateverItSays)
         std::memcpy(slot.bytes.data(), &atomic, sizeof(atomic));
         slot.request = {WindowId{mostly(raw(listing->name().id))},
                         Address{mostly(raw(address_of(space.data())) + random() % space.size())},
-                        SlotIndex{static_cast<std::uint32_t>(mostly(0))}, length & 0xffffffU,
-                        static_cast<std::uint8_t>(random() % 4)};
+                        SlotIndex{static_cast<std::uint32_t>(mostly(0))},
+                        length & 0xffffffU,
+                        static_cast<std::uint8_t>(random() % 5),
+                        random() % 8 == 0};
         slot.state = {position + 1, UCS_INPROGRESS};
         ASSERT_EQ(client.serve(windows, 2), 1);
         ++statuses[slot.state.load().status];
@@ -88,7 +90,8 @@ TEST(Requests, NoneReachesPastItsWindowWhateverItSays)
     EXPECT_TRUE(holds(target.before, Guarded::guard_seed) &&
                 holds(target.after, Guarded::guard_seed));
     EXPECT_GT(statuses[UCS_OK], 1000);
-    EXPECT_EQ(statuses[UCS_OK] + statuses[UCS_ERR_INVALID_PARAM], 20000);
+    EXPECT_EQ(statuses[UCS_OK] + statuses[UCS_ERR_INVALID_PARAM] + statuses[UCS_ERR_UNREACHABLE],
+              20000);
 }
 
 }  // namespace

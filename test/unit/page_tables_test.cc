@@ -33,7 +33,7 @@ TEST(PageTables, VouchOnlyForPagesThatExist)
         if (populate_pages(memory.bytes().slice(0, 0), Access::read_only) == EINVAL) {
             GTEST_SKIP() << "this kernel cannot populate page tables";
         }
-        host::PageTables tables(memory.bytes());
+        host::PageTables tables(memory.bytes(), host::PageTables::Holes::possible);
         for (int turn = 0; turn < 60; ++turn) {
             const std::size_t start = random() % size;
             const std::size_t length =

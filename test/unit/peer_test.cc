@@ -141,9 +141,9 @@ TEST_F(Service, QueueOfCallersDoesNotHoldUpARequest)
 TEST(ProcessMemory, ProbeRefusesAPidThatIsAnotherProcessOrUnseen)
 {
     ProcessId id{77};
-    EXPECT_TRUE(ProcessMemory::probe(::getpid(), address_of(&id), ProcessId{77}));
-    EXPECT_FALSE(ProcessMemory::probe(::getpid(), address_of(&id), ProcessId{78}));
-    EXPECT_FALSE(ProcessMemory::probe(0, address_of(&id), ProcessId{77}));
+    EXPECT_EQ(ProcessMemory(::getpid(), address_of(&id), ProcessId{77}).probe(), 0);
+    EXPECT_EQ(ProcessMemory(::getpid(), address_of(&id), ProcessId{78}).probe(), ESRCH);
+    EXPECT_EQ(ProcessMemory(0, address_of(&id), ProcessId{77}).probe(), ESRCH);
 }
 
 }  // namespace

@@ -1,8 +1,13 @@
-// An ordinary MPI program that checks every byte it moves. Usage: SCENARIO [FLAVOR]. If all is
-// well, rank 0 prints "moved BYTES": what went between different ranks, each way.
+// An ordinary MPI program that checks every byte it moves. If all is well, rank 0 prints
+// "moved BYTES": what went between different ranks, each way.
+// Usage: SCENARIO [ARGUMENT] [then SCENARIO [ARGUMENT]]...
 
 #include "clients/mpi/window.h"
 #include "support/pattern.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -307,6 +312,65 @@ std::size_t neighbours(std::size_t regions)
     return moved;
 }
 
+// Rank 1 attaches the two halves of a buffer one by one, and rank 0 accesses both at once.
+std::size_t adjacent_regions()
+{
+    constexpr std::size_t half = 4 * KiB;
+    const Window window(Flavor::dynamic, 0);
+    Blob space(2 * half);
+    Blob sent = pattern(2 * half, 1);
+    Blob fetched(2 * half);
+    MPI_Aint base = 0;
+    MPI_Get_address(space.data(), &base);
+    MPI_Bcast(&base, 1, MPI_AINT, 1, MPI_COMM_WORLD);
+    for (const std::size_t start : {std::size_t{0}, half}) {
+        MPI_Win_attach(window.handle(), &space[start], half);
+    }
+    barrier();
+    if (own_rank() == 0) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window.handle());
+        window.put(all_of(sent), 1, base);
+        MPI_Win_flush(1, window.handle());
+        window.get(all_of(fetched), 1, base);
+        MPI_Win_unlock(1, window.handle());
+    }
+    window.use_locally([&] {
+        require(own_rank() > 1 || (own_rank() == 0 ? fetched : space) == sent,
+                "both halves arrived");
+    });
+    for (const std::size_t start : {std::size_t{0}, half}) {
+        MPI_Win_detach(window.handle(), &space[start]);
+    }
+    return own_rank() == 0 ? sent.size() : 0;
+}
+
+// Rank 0 sends from one address, onto which it moves new shared memory now and then.
+std::size_t remapped_buffer()
+{
+    constexpr int size = 4 * MiB;
+    constexpr int rounds = 24;
+    const auto map_new_file = [] {
+        const int file = ::memfd_create("buffer", 0);
+        require(::ftruncate(file, size) == 0, "there is a file");
+        return static_cast<std::byte*>(
+            ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+    };
+    std::byte* buffer = map_new_file();
+    for (int round = 1; round <= rounds; ++round) {
+        if (own_rank() == 0) {
+            require(round % 10 != 0 || ::syscall(SYS_mremap, map_new_file(), size, size,
+                                                 MREMAP_MAYMOVE | MREMAP_FIXED, buffer) != -1,
+                    "the memory has moved");
+            test::fill({buffer, size}, round);
+            MPI_Send(buffer, size, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+        } else if (own_rank() == 1) {
+            MPI_Recv(buffer, size, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            require(test::holds({buffer, size}, round), "the message has the new bytes");
+        }
+    }
+    return own_rank() == 0 ? std::size_t{rounds} * size : 0;
+}
+
 void announce(const char* file)
 {
     require(std::ofstream(file).good(), "the directory is writable");
@@ -403,9 +467,9 @@ std::size_t shared_window()
     return 0;
 }
 
-void run_scenario(const std::vector<std::string>& words)
+std::size_t run_scenario(const std::string& name, const std::string& argument)
 {
-    const auto flavor = [&] { return flavor_named(words.at(1)); };
+    const auto flavor = [&] { return flavor_named(argument); };
     const std::map<std::string, std::function<std::size_t()>> scenarios{
         {"transfers", [&] { return transfers(flavor(), 0); }},
         {"one-empty", [&] { return transfers(flavor(), 1); }},
@@ -417,11 +481,24 @@ void run_scenario(const std::vector<std::string>& words)
              return narrow + wide + accumulate(flavor());
          }},
         {"messages", messages},
-        {"neighbours", [&] { return neighbours(std::stoul(words.at(1))); }},
+        {"neighbours", [&] { return neighbours(std::stoul(argument)); }},
+        {"adjacent", adjacent_regions},
+        {"remapped", remapped_buffer},
         {"busy-transfers", [&] { return busy_target(flavor(), Unaided::transfers); }},
         {"busy-locks", [&] { return busy_target(flavor(), Unaided::everything); }},
         {"shared", shared_window}};
-    const std::uint64_t moved = scenarios.at(words.at(0))();
+    return scenarios.at(name)();
+}
+
+void run_scenarios(const std::vector<std::string>& words)
+{
+    require(!words.empty(), "a scenario is named");
+    std::uint64_t moved = 0;
+    for (auto name = words.begin(); name != words.end();) {
+        const auto end = std::find(name, words.end(), "then");
+        moved += run_scenario(*name, end - name > 1 ? name[1] : "");
+        name = end == words.end() ? end : end + 1;
+    }
     std::uint64_t total = 0;
     MPI_Reduce(&moved, &total, 1, MPI_UINT64_T, MPI_SUM, 0, MPI_COMM_WORLD);
     if (own_rank() == 0) {
@@ -434,5 +511,5 @@ void run_scenario(const std::vector<std::string>& words)
 
 int main(int count, char** words)
 {
-    return zipc::mpi::run_rank(count, words, zipc::mpi::run_scenario);
+    return zipc::mpi::run_rank(count, words, zipc::mpi::run_scenarios);
 }
