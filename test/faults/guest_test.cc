@@ -162,9 +162,17 @@ TEST_F(Lodger, PeerThatLeavesAfterLibucsHasShutDownAbortsNothing)
         party.pair_up(wire);
         cookie_io_functions_t stall{};
         stall.write = [](void* peer, const char*, std::size_t size) {
+            std::this_thread::sleep_for(std::chrono::milliseconds(50));
+            const std::size_t wakeups = count_wakeups("async");
+            const std::clock_t start = std::clock();
             static_cast<const Wire*>(peer)->signal();
             static_cast<const Wire*>(peer)->wait_for_exit();
             std::this_thread::sleep_for(std::chrono::milliseconds(100));
+            // Once woken, that thread reads libucs's freed table. It mostly spins, and seldom
+            // aborts.
+            if (count_wakeups("async") != wakeups || std::clock() - start > CLOCKS_PER_SEC / 40) {
+                ::_exit(EXIT_FAILURE);
+            }
             return static_cast<ssize_t>(size);
         };
         // A worker with no endpoint leaves its event descriptor to the async thread.

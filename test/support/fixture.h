@@ -33,12 +33,13 @@ private:
 };
 
 // UCX 1.22 takes 0.4 s in each process to install its usual hooks for mmap. While this lives, new
-// processes take the other kind. Older releases start quickly anyway, and 1.13 hangs with that kind.
+// processes take the other kind. Older releases start quickly anyway, and 1.13 hangs with that
+// kind.
 class QuickHooks {
 public:
     QuickHooks()
     {
-        if (!ZIPC_NEEDS_PRELOAD) {
+        if constexpr (ZIPC_NEEDS_PRELOAD == 0) {
             set_variable("UCX_MEM_MMAP_HOOK_MODE", "reloc");
         }
     }

@@ -19,6 +19,14 @@ unsigned ucx_minor()
     return minor;
 }
 
+// Before 1.16 there is no other, and no setting.
+void ask_for_the_weak_fence()
+{
+    if (ucx_minor() >= 16) {
+        set_variable("UCX_FENCE_MODE", "weak");
+    }
+}
+
 ucp_request_param_t with_handle(ucp_mem_h handle)
 {
     ucp_request_param_t params{};

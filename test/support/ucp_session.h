@@ -9,6 +9,9 @@ namespace zipc::test {
 // That of the UCX that is loaded, which may be newer than the headers.
 unsigned ucx_minor();
 
+// Call it before UCP is opened.
+void ask_for_the_weak_fence();
+
 // For an operation on memory with that handle, which may be null.
 ucp_request_param_t with_handle(ucp_mem_h handle);
 

@@ -50,8 +50,6 @@ protected:
         }
     }
 
-    static void ask_for_the_weak_fence() { set_variable("UCX_FENCE_MODE", "weak"); }
-
     static void put_through(const UcpParty& party, const UcpRemote& remote, const Offer& offer,
                             Bytes local)
     {

@@ -12,7 +12,7 @@ protected:
     static void add_to_all_transports(const char* stand_in)
     {
         ::unsetenv("UCX_TLS");
-        set_variable("UCX_FENCE_MODE", "weak");
+        ask_for_the_weak_fence();
         load_stand_in(stand_in);
     }
 

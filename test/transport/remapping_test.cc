@@ -86,7 +86,10 @@ protected:
         run_pair([&](const Wire& wire) { play(wire, true); },
                  [&](const Wire& wire) {
                      play(wire, false);
-                     EXPECT_GE(counters().at("mapped_bytes"), remapped_size) << scheme;
+                     // An older UCP registers anew for each message, so no window is reused.
+                     if (ucx_minor() >= 16) {
+                         EXPECT_GE(counters().at("mapped_bytes"), remapped_size) << scheme;
+                     }
                      EXPECT_GE(counters().at("kernel_bytes"), 3 * remapped_size) << scheme;
                  });
     }
@@ -111,7 +114,6 @@ INSTANTIATE_TEST_SUITE_P(, Remapping, testing::ValuesIn(remapping_cases()), [](c
 
 TEST_P(Remapping, NextMessageHasTheNewBytes)
 {
-    const QuickHooks hooks;
     exchange("get_zcopy", true);
     exchange("put_zcopy", false);
 }
