@@ -23,7 +23,7 @@ public:
 
     ucs_status_t carry_out(const RequestRing::Request& request, RequestRing::Slot& slot) noexcept
     {
-        const auto verb = static_cast<Verb>(request.verb);
+        const Verb verb = request.verb();
         const std::optional<Bytes> target =
             hold_.bytes_in({request.slot, request.window}, {request.address, request.length});
         if (!target || target->size > RequestRing::max_length || verb > Verb::atomic) {
@@ -147,9 +147,9 @@ unsigned Client::serve(OwnWindows& windows, unsigned limit, const std::function<
         }
         const RequestRing::Request request = copy_from_peer(slot.request);
         const ucs_status_t status =
-            unlikely(request.has_connection) && !hold.lists(copy_from_peer(slot.connection))
+            unlikely(request.has_connection()) && !hold.lists(copy_from_peer(slot.connection))
                 ? UCS_ERR_INVALID_PARAM
-            : unlikely(static_cast<Verb>(request.verb) == Verb::pull)
+            : unlikely(request.verb() == Verb::pull)
                 ? pull_part(hold, request, argument_in<RequestRing::Pull>(slot))
                 : run.carry_out(request, slot);
         if (status == UCS_INPROGRESS) {

@@ -34,6 +34,10 @@ struct RequestRing {
     // In a pull, the owner reads a put's bytes from the initiator's buffer, through the kernel.
     enum class Verb : std::uint8_t { put, get, atomic, pull };
 
+    // A flag beside the verb. As a third bit-field, it made the sender read the slot before
+    // writing.
+    static constexpr unsigned with_connection = 0x80;
+
     struct Pull {
         Address source;
         std::size_t length;
@@ -49,8 +53,13 @@ struct RequestRing {
         Address address;
         SlotIndex slot;
         std::uint32_t length : 24;
-        std::uint32_t verb : 7;
-        std::uint32_t has_connection : 1;
+        std::uint32_t code : 8;
+
+        [[nodiscard]] Verb verb() const noexcept
+        {
+            return static_cast<Verb>(code & ~with_connection);
+        }
+        [[nodiscard]] bool has_connection() const noexcept { return (code & with_connection) != 0; }
     };
 
     // `bytes` holds short data, or an Atomic and then its result, or a Pull, or where in `bulk`

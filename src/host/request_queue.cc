@@ -29,16 +29,13 @@ void RequestQueue::move(Ticket ticket, Direction direction, Bytes local, Target 
         bulk_used_ = start + round_up(local.size, cache_line);
     }
     const bool puts = direction == Direction::put;
-    const Awaited awaited{ticket,
-                          puts ? RequestRing::Verb::put : RequestRing::Verb::get,
-                          {target.address, local.size},
-                          local.data,
-                          unpack,
-                          bulk_used_};
+    const Awaited& awaited =
+        note_awaited(ticket, puts ? RequestRing::Verb::put : RequestRing::Verb::get,
+                     {target.address, local.size}, local.data, unpack);
     if (puts) {
         copy_small(data_of(sent_, awaited), {local.data, local.size});
     }
-    publish(awaited, target);
+    publish(target);
     if (puts && ticket == Ticket::posted) {
         after_last_posted_put_ = sent_;
     }
@@ -59,13 +56,9 @@ void RequestQueue::put_revocably(Ticket ticket, Stretch& stretch)
         const RequestRing::Pull pull{address_of(local.data), local.size};
         std::memcpy(slot_at(sent_).bytes.data(), &pull, sizeof(pull));
         pull_ = {ticket, sent_, UCS_INPROGRESS};
-        publish({ticket,
-                 RequestRing::Verb::pull,
-                 {stretch.target.address, local.size},
-                 nullptr,
-                 {},
-                 bulk_used_},
-                stretch.target);
+        note_awaited(ticket, RequestRing::Verb::pull, {stretch.target.address, local.size}, nullptr,
+                     {});
+        publish(stretch.target);
     } else if (has_asked && pull_->status == UCS_OK) {
         stretch.local = {};
     } else if (!has_asked || pull_->status != UCS_INPROGRESS) {
@@ -101,9 +94,8 @@ void RequestQueue::apply(Ticket ticket, const Atomic& atomic, Target target, std
         return;
     }
     std::memcpy(slot_at(sent_).bytes.data(), &atomic, sizeof(atomic));
-    publish(
-        {ticket, RequestRing::Verb::atomic, {target.address, atomic.width}, result, {}, bulk_used_},
-        target);
+    note_awaited(ticket, RequestRing::Verb::atomic, {target.address, atomic.width}, result, {});
+    publish(target);
 }
 
 std::byte* RequestQueue::data_of(std::uint64_t position, const Awaited& awaited) const noexcept
@@ -115,20 +107,19 @@ std::byte* RequestQueue::data_of(std::uint64_t position, const Awaited& awaited)
                : &line_.layout().requests.bulk[start % RequestRing::bulk_size];
 }
 
-void RequestQueue::publish(Awaited awaited, Target target)
+void RequestQueue::publish(Target target)
 {
+    Awaited& awaited = awaited_[sent_ % RequestRing::slot_count];
     constexpr std::uint32_t length_bits = (1U << 24U) - 1;
     const Key& key = target.key->window().key();
     const bool has_connection = key.connection.id != WindowId::none;
     awaited.window = key.window.id;
     awaited.is_revocable = key.is_revocable;
     RequestRing::Slot& slot = slot_at(sent_);
-    slot.request = {key.window.id,
-                    target.address,
-                    key.window.slot,
+    slot.request = {key.window.id, target.address, key.window.slot,
                     static_cast<std::uint32_t>(awaited.remote.length) & length_bits,
-                    static_cast<std::uint8_t>(awaited.verb),
-                    has_connection};
+                    static_cast<std::uint8_t>(
+                        raw(awaited.verb) | (has_connection ? RequestRing::with_connection : 0U))};
     if (unlikely(has_connection)) {
         slot.connection = key.connection;
     }
@@ -136,7 +127,7 @@ void RequestQueue::publish(Awaited awaited, Target target)
                      std::memory_order_release);
     line_.ring();
     const bool was_idle = is_idle();
-    awaited_[sent_++ % RequestRing::slot_count] = awaited;
+    ++sent_;
     if (unlikely(!line_.layout().watched.load(std::memory_order_relaxed))) {
         line_.summon(counters_);
     } else if (was_idle) {

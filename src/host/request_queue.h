@@ -110,7 +110,20 @@ private:
     }
     [[nodiscard]] std::byte* data_of(std::uint64_t position, const Awaited& awaited) const noexcept;
     [[nodiscard]] bool may_publish(Ticket ticket);
-    void publish(Awaited awaited, Target target);
+    // Field by field: copying a whole entry would wait for its separate stores.
+    const Awaited& note_awaited(Ticket ticket, RequestRing::Verb verb, Range remote,
+                                std::byte* result, uct::Unpacker unpack) noexcept
+    {
+        Awaited& awaited = awaited_[sent_ % RequestRing::slot_count];
+        awaited.ticket = ticket;
+        awaited.verb = verb;
+        awaited.remote = remote;
+        awaited.result = result;
+        awaited.unpack = unpack;
+        awaited.bulk_end = bulk_used_;
+        return awaited;
+    }
+    void publish(Target target);
     template <typename Condition>
     bool spin_for(Clock::duration patience, const Condition& is_met);
     bool wait_for_room(std::size_t length);

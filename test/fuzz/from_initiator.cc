@@ -109,8 +109,8 @@ std::optional<Range> forge_request(const Subject& subject, RequestRing::Slot& sl
     const Range part = part_of(key.range, input);
     const auto width = static_cast<std::uint32_t>(8 >> input.below(2));
     RequestRing::Request request{key.window.id, part.base, key.window.slot, 0, 0, 0};
-    request.verb = input.below(3);
-    const auto is_atomic = [&request] { return request.verb == raw(RequestRing::Verb::atomic); };
+    request.code = input.below(3);
+    const auto is_atomic = [&request] { return request.code == raw(RequestRing::Verb::atomic); };
     request.length = is_atomic() ? width : part.length;
     const std::uint64_t place_in_bulk = input.up_to(RequestRing::bulk_size - part.length);
     const auto operation = static_cast<std::uint32_t>(input.below(UCT_ATOMIC_OP_LAST));
@@ -125,11 +125,11 @@ std::optional<Range> forge_request(const Subject& subject, RequestRing::Slot& sl
         is_atomic() ? argument.operation < UCT_ATOMIC_OP_LAST && argument.width == access.length &&
                           (access.length == 4 || access.length == 8) &&
                           raw(access.base) % access.length == 0
-                    : request.verb < raw(RequestRing::Verb::atomic) &&
+                    : request.code < raw(RequestRing::Verb::atomic) &&
                           access.length <= RequestRing::max_length &&
                           (access.length <= RequestRing::max_inline ||
                            (argument.value & UINT32_MAX) + access.length <= RequestRing::bulk_size);
-    return is_sound && !request.has_connection &&
+    return is_sound && !request.has_connection() &&
                    subject.offers({request.slot, request.window}, access)
                ? std::optional(access)
                : std::nullopt;
