@@ -108,7 +108,7 @@ std::optional<Range> forge_request(const Subject& subject, RequestRing::Slot& sl
     const Key& key = input.pick(subject.keys());
     const Range part = part_of(key.range, input);
     const auto width = static_cast<std::uint32_t>(8 >> input.below(2));
-    RequestRing::Request request{key.window.id, part.base, key.window.slot, 0, 0, 0};
+    RequestRing::Request request{key.window.id, part.base, key.window.slot, 0, 0};
     request.code = input.below(3);
     const auto is_atomic = [&request] { return request.code == raw(RequestRing::Verb::atomic); };
     request.length = is_atomic() ? width : part.length;

@@ -79,10 +79,8 @@ TEST(Requests, NoneReachesPastItsWindowWhateverItSays)
         std::memcpy(slot.bytes.data(), &atomic, sizeof(atomic));
         slot.request = {WindowId{mostly(raw(listing->name().id))},
                         Address{mostly(raw(address_of(space.data())) + random() % space.size())},
-                        SlotIndex{static_cast<std::uint32_t>(mostly(0))},
-                        length & 0xffffffU,
-                        static_cast<std::uint8_t>(random() % 5),
-                        random() % 8 == 0};
+                        SlotIndex{static_cast<std::uint32_t>(mostly(0))}, length & 0xffffffU,
+                        static_cast<std::uint8_t>(mostly(random() % 5))};
         slot.state = {position + 1, UCS_INPROGRESS};
         ASSERT_EQ(client.serve(windows, 2), 1);
         ++statuses[slot.state.load().status];
