@@ -131,13 +131,20 @@ void Endpoint::hold_later_operations()
         awaited_messages_ = after_last_emulation_;
         is_clear_ = false;
     }
-    awaits_transfers_ = !backlog_.empty() || !transfers_.is_quiet();
+    awaits_transfers_ = !backlog_.empty() || !transfers_.is_quiet() || transfers_.has_revoked_put();
 }
 
 // A fence stays while requests are queued, since it may lie behind any of them.
 
 bool Endpoint::pass_transfer_fence() noexcept
 {
+    // UCP's message behind the fence says that the put has landed. So the endpoint fails instead,
+    // as a queue pair does after an access error.
+    if (transfers_.has_revoked_put()) {
+        failure_due_ = !failed_;
+        backlog_.ask_for_progress();
+        return false;
+    }
     const bool passes = transfers_.is_quiet();
     awaits_transfers_ = !passes || !backlog_.empty();
     return passes;
@@ -173,7 +180,8 @@ bool Endpoint::may_try_queue() noexcept
 // Whether every kind of operation would go ahead, or fail, were it not for the queue.
 bool Endpoint::refuses_nothing() noexcept
 {
-    return can_send() && may_try_queue() && transfers_.is_quiet();
+    return can_send() && may_try_queue() && transfers_.is_quiet() &&
+           !(failure_due_ && transfers_.has_revoked_put());
 }
 
 bool Endpoint::may_sleep()
@@ -236,8 +244,8 @@ unsigned Endpoint::resume()
     if (is_ending && (backlog_.empty() || has_tried_queue_)) {
         failure_due_ = false;
         failed_ = true;
-        const bool is_uneventful =
-            outbox_.writer().is_drained() || (outbox_.receiver_closed() && backlog_.empty());
+        const bool is_uneventful = transfers_.has_revoked_put() || outbox_.writer().is_drained() ||
+                                   (outbox_.receiver_closed() && backlog_.empty());
         call_error_handler(is_uneventful ? UCS_ERR_CONNECTION_RESET : report_lost_messages());
         return *completions + 1;
     }

@@ -206,6 +206,7 @@ void RequestQueue::collect_some()
                 "process_vm_readv in Yama and seccomp, and keep the process dumpable");
         } else if (!ledger_.has_failed(awaited.ticket)) {
             counters_.add(Counter::refused_operations);
+            has_revoked_put_ |= awaited.is_revocable && awaited.verb != RequestRing::Verb::get;
             ledger_.fail(awaited.ticket,
                          line_.owner().report(explain(status, awaited), awaited.window));
         }

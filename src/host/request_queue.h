@@ -58,6 +58,9 @@ public:
         return collected_ < after_last_posted_put_;
     }
 
+    // Whether the owner has refused a put because it had revoked the key.
+    [[nodiscard]] bool has_revoked_put() const noexcept { return has_revoked_put_; }
+
     // Takes in the answers so far. If the owner has gone, the other requests fail.
     void collect()
     {
@@ -144,6 +147,7 @@ private:
     std::uint64_t after_last_posted_put_ = 0;
     std::optional<Pull> pull_;
     bool is_cut_ = false;
+    bool has_revoked_put_ = false;
     std::vector<Awaited> awaited_;  // By slot, once there has been a request.
 };
 

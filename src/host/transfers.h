@@ -86,6 +86,7 @@ public:
         return requests_.over() == requests_.sent() && group_.empty() && held_back_.empty();
     }
     [[nodiscard]] bool has_posted_put() const noexcept { return requests_.has_posted_put(); }
+    [[nodiscard]] bool has_revoked_put() const noexcept { return requests_.has_revoked_put(); }
     [[nodiscard]] bool has_room() const noexcept { return !is_blocked() && requests_.has_room(0); }
     [[nodiscard]] bool owner_holds_a_part() const noexcept { return group_.team().is_out(); }
     [[nodiscard]] bool has_finished() const noexcept

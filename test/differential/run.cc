@@ -97,9 +97,11 @@ RunResult run(const Program& program, Transports transports)
 {
     const ScratchDirectory reports;
     const Shared<Board> board;
+    const Shared<std::array<pid_t, max_ranks>> pids;
     Job job;
     job.spokes = program.ranks;
     job.spoke = [&](const Wire& wire, std::size_t rank) {
+        pids->at(rank) = ::getpid();
         set_up(program, transports, reports.path());
         run_rank(program, static_cast<Rank>(rank), *board);
         wire.signal();
@@ -120,6 +122,7 @@ RunResult run(const Program& program, Transports transports)
         }
     };
     const std::string trouble = job.run();
+    std::for_each_n(pids->begin(), program.ranks, UserMemory::remove_files_of);
 
     RunResult result;
     for (std::size_t step = 0; step <= program.steps.size() && result.first_fault().empty();

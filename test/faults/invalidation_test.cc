@@ -2,6 +2,7 @@
 
 #include "faults/interposer.h"
 #include "faults/peer.h"
+#include "support/logs.h"
 #include "support/restrictions.h"
 #include "support/shared.h"
 
@@ -231,6 +232,48 @@ TEST_F(Invalidation, RevocableKeyCarriesEverythingUntilItIsInvalidatedAndThenNot
             wire.signal();
         });
     }
+}
+
+// UCP's rendezvous ends the receive with such a message, without waiting for the put's completion.
+TEST_F(Invalidation, MessageBehindAFenceNeverVouchesForAPutThatWasCutShort)
+{
+    constexpr std::size_t size = 9 * MiB;
+    const auto owner = [&](const Wire& wire) {
+        forbid_the_kernel_path();  // The put then goes on only in its initiator's progress.
+        UctSession session;
+        session.on_message = [](Bytes) { ADD_FAILURE() << "the message has arrived"; };
+        session.pair_up(wire);
+        UctWindow window(session, Backing::registered, size);
+        window.offer(KeyKind::revocable).send(wire);
+        wire.wait();
+        EXPECT_EQ(window.invalidate(), UCS_OK);
+        wire.signal();
+        session.progress_until([&] { return wire.has_input(); });
+        uct_worker_progress(session.worker);
+        wire.meet();
+    };
+    run_pair(owner, [&](const Wire& wire) {
+        UctSession session;
+        unsigned failures = 0;
+        session.on_failure = [&](uct_ep_h, ucs_status_t) { ++failures; };
+        uct_ep_h ep = session.pair_up(wire);
+        const UctRemote remote(session, ep, Offer::receive(wire));
+        Blob local(size);
+        Ending put;
+        ASSERT_EQ(remote.start_put(all_of(local), 0, Layout::zcopy, &put), UCS_INPROGRESS);
+        wire.meet();
+        ucs_status_t sent = UCS_OK;
+        session.progress_until([&] {
+            must(uct_ep_fence(ep, 0));
+            sent = send_message(ep, all_of(local).slice(0, 8), Layout::short_);
+            return sent != UCS_ERR_NO_RESOURCE;
+        });
+        EXPECT_EQ(sent, UCS_ERR_CONNECTION_RESET);
+        EXPECT_TRUE(put.came_once_with(UCS_ERR_CONNECTION_RESET));
+        EXPECT_EQ(failures, 1U);
+        take_logs();
+        wire.meet();
+    });
 }
 
 // Only a revocable key is promised more.

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <filesystem>
 #include <system_error>
 
 namespace zipc::test {
@@ -20,6 +21,18 @@ void require_call(bool succeeded, const char* call)
 }
 
 }  // namespace
+
+void UserMemory::remove_files_of(pid_t pid)
+{
+    for (const MemorySource source : {MemorySource::named_shm, MemorySource::tmpfs_file}) {
+        const std::string start = label(source) + ' ' + std::to_string(pid) + '.';
+        for (const auto& file : std::filesystem::directory_iterator("/dev/shm")) {
+            if (file.path().filename().string().rfind(start, 0) == 0) {
+                std::filesystem::remove(file);
+            }
+        }
+    }
+}
 
 UserMemory::UserMemory(MemorySource source, std::size_t size, std::byte* fixed) : source_(source)
 {

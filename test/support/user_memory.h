@@ -20,6 +20,9 @@ enum class MemorySource {
 // Zeroed pages that the application mapped, not UCX.
 class UserMemory {
 public:
+    // Removes the named files of a process that ended with no clean-up. Its pid will come back.
+    static void remove_files_of(pid_t pid);
+
     // Replaces whatever is mapped at `fixed`, if that is given.
     UserMemory(MemorySource source, std::size_t size, std::byte* fixed = nullptr);
     UserMemory(const UserMemory&) = delete;
