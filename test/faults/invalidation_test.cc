@@ -316,12 +316,14 @@ TEST_F(Invalidation, SendFromMappedMemoryToADeadPeerEndsAtOnceOnlyWithItsHandle)
     for (const Handle handle : {Handle::own, Handle::cached}) {
         const auto receiver = [](const Wire& wire) {
             const RendezvousSide side(wire, WindowKind::private_, MiB, Handle::cached);
+            wire.meet();  // It reads no message after this.
             wire.wait();
             crash();
         };
         run_pair(receiver, [&](const Wire& wire) {
             RendezvousSide side(wire, WindowKind::private_, MiB, Handle::own);
             side.params = handle == Handle::own ? side.params : with_handle(nullptr);
+            wire.meet();
             ucs_status_ptr_t request = side.send();
             wire.signal();
             side.peer.progress_until([&] { return side.peer.failures() != 0; });
