@@ -9,6 +9,7 @@
 #include <ucs/async/async_fwd.h>
 
 #include <deque>
+#include <mutex>
 
 namespace zipc::stand_in {
 namespace {
@@ -47,6 +48,9 @@ struct Iface : abi::BaseIface {
     const Location location{::getpid(), ++made};
     const Descriptor socket{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
     std::deque<uct_completion_t*> finished;
+
+    std::mutex mutex;  // Guards the packets that wait for progress, with their lengths.
+    std::deque<std::pair<Packet, std::size_t>> received;
 };
 
 struct Endpoint : abi::BaseEp {
@@ -118,14 +122,43 @@ ssize_t send_packet(uct_ep_h ep, std::uint8_t id, uct_pack_callback_t pack, void
     return static_cast<ssize_t>(length);
 }
 
-// On the async thread.
-void receive_packet(int socket, ucs_event_set_types_t /*events*/, void* iface)
+void deliver(const Iface& iface, Packet& packet, std::size_t length)
 {
+    const abi::AmHandler& handler = iface.am.at(packet.id);
+    handler.callback(handler.argument, packet.bytes.data(), length, 0);
+}
+
+// On the async thread, where only the handlers that allow it may run.
+void receive_packet(int socket, ucs_event_set_types_t /*events*/, void* argument)
+{
+    Iface& iface = *static_cast<Iface*>(argument);
     Packet packet{};
-    if (const ssize_t size = ::recv(socket, &packet, sizeof(packet), MSG_DONTWAIT); size > 0) {
-        const abi::AmHandler& handler = static_cast<Iface*>(iface)->am.at(packet.id);
-        handler.callback(handler.argument, packet.bytes.data(), size - sizeof(packet.id), 0);
+    const ssize_t size = ::recv(socket, &packet, sizeof(packet), MSG_DONTWAIT);
+    if (size <= 0) {
+        return;
     }
+    if ((iface.am.at(packet.id).flags & UCT_CB_FLAG_ASYNC) != 0) {
+        deliver(iface, packet, size - sizeof(packet.id));
+    } else {
+        const std::lock_guard lock(iface.mutex);
+        iface.received.emplace_back(packet, size - sizeof(packet.id));
+    }
+}
+
+unsigned progress(uct_iface_h handle)
+{
+    Iface& iface = self(handle);
+    std::unique_lock lock(iface.mutex);
+    auto received = std::exchange(iface.received, {});
+    lock.unlock();
+    for (auto& [packet, length] : received) {
+        deliver(iface, packet, length);
+    }
+    const auto finished = std::exchange(iface.finished, {});
+    for (uct_completion_t* done : finished) {
+        uct::complete(*done, UCS_OK);
+    }
+    return received.size() + finished.size();
 }
 
 ucs_status_t query(uct_iface_h handle, uct_iface_attr_t* attributes)
@@ -240,13 +273,7 @@ uct_iface_ops_t make_ops()
     ops.iface_query = query;
     ops.iface_progress_enable = abi::uct_base_iface_progress_enable;
     ops.iface_progress_disable = abi::uct_base_iface_progress_disable;
-    ops.iface_progress = [](uct_iface_h handle) {
-        const auto finished = std::exchange(self(handle).finished, {});
-        for (uct_completion_t* done : finished) {
-            uct::complete(*done, UCS_OK);
-        }
-        return static_cast<unsigned>(finished.size());
-    };
+    ops.iface_progress = progress;
     ops.iface_close = [](uct_iface_h handle) {
         ucs_async_remove_handler(self(handle).socket.get(), 1);
         abi::uct_base_iface_progress_disable(handle, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
