@@ -86,6 +86,9 @@ protected:
     void SetUp() override
     {
         if (handle() == Handle::uncached) {
+            if (ucx_minor() >= 16 && ucx_minor() < 22) {
+                GTEST_SKIP() << "with no cache, this UCP crashes when it invalidates a handle";
+            }
             set_variable("UCX_RCACHE_ENABLE", "n");
         }
     }

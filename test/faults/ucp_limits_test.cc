@@ -113,9 +113,10 @@ TEST_F(UcpLimits, PeerFailureModeHasNoAtomics)
     if (!ZIPC_SINCE(16)) {
         GTEST_SKIP() << "before 1.16 it has them";
     }
-    for (const char* transports : {"tcp,self", "zipc,self"}) {
+    for (const char* transports : {"sm,self", "zipc,self"}) {
         const auto either = [&](const Wire& wire) {
             set_variable("UCX_TLS", transports);
+            set_variable("UCX_MM_ERROR_HANDLING", "y");
             Peer peer(Api::ucp);
             peer.party().pair_up(wire);
             const Stall stall(peer);
