@@ -239,8 +239,8 @@ unsigned Endpoint::resume()
         check_peer();
     }
     // Before 1.16, UCP never ends an atomic that it purges. So the queue gets to fail by itself
-    // first.
-    const bool is_ending = failure_due_ && transfers_.ledger().empty();
+    // first. That takes room for requests, which a peer that has only just died may still hold.
+    const bool is_ending = failure_due_ && is_idle();
     if (is_ending && (backlog_.empty() || has_tried_queue_)) {
         failure_due_ = false;
         failed_ = true;
