@@ -19,6 +19,8 @@ include test/Makefile.am
 include test/clients/Makefile.am
 include test/models/Makefile.am
 include test/fuzz/Makefile.am
+include test/bench/Makefile.am
+include test/soak/Makefile.am
 include contrib/Makefile.am
 
 # Tests and benchmarks run on an installation inside the build tree, as users would.

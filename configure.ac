@@ -42,6 +42,11 @@ WARNING_FLAGS="-Wall -Wextra"
 AS_IF([test "$enable_werror" = yes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
 AC_SUBST([WARNING_FLAGS])
 
+AC_ARG_ENABLE([assertions],
+    [AS_HELP_STRING([--enable-assertions], [check invariants, and abort if one is broken])])
+AS_IF([test "$enable_assertions" = yes], [assertions=1], [assertions=0])
+AC_DEFINE_UNQUOTED([ZIPC_ASSERTIONS], [$assertions], [Whether invariants are checked.])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

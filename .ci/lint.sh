@@ -41,15 +41,15 @@ tidy() {
 # Most of clang-tidy's time goes on system headers, so each library folder is checked as one unit.
 units() {
     local folder unit
-    for folder in $(files '*.cc' | xargs dirname | sort -u); do
-        if [[ $folder == contrib/bench || $folder == contrib/gpu ]]; then
+    for folder in $(files '*.cc' | xargs dirname | sed -E 's,^(src/[^/]+)/.*,\1,' | sort -u); do
+        if [[ $folder == test/bench || $folder == contrib/gpu ]]; then
             files "$folder/*.cc"
             continue
         fi
         unit=$work/tidy/$folder
         mkdir -p "$unit"
         [[ ! -f $folder/.clang-tidy ]] || cp "$folder/.clang-tidy" "$unit"
-        [[ $folder != src/tools ]] || echo src/tools/preload.cc
+        [[ $folder != src/tools ]] || echo src/tools/launch/preload.cc
         as_one_unit "$folder" >"$unit/all.cc"
         echo "$unit/all.cc"
     done

@@ -19,7 +19,7 @@ install_more_tools() {
 
 # UCX's mmap hooks run as a thread ends, after ThreadSanitizer has let go of it.
 test_threads() {
-    local threaded='*Thread*:*Sleeper*:Cache*:Cores.*:Parts.*:Mail.*:Service.*:Nodes.*:Mappings.*'
+    local threaded='*Thread*:*Sleeper*:Cache*:Cores.*:Parts.*:Polling.*:Service.*:Processes.*:Mappings.*'
     threaded+=':RmaByPath.*:Served.*:Batching.*:Model*:Atomics*:Process.*:Ucp.WorkerWait*'
     threaded+=':GpuCache.*:DriverFaults.*:Shareable.Reused*:*KernelSpins*:DeferredCloses.*:OtherMappings.*'
     UCX_HANDLE_ERRORS=none UCX_MEM_MMAP_HOOK_MODE=none \
@@ -71,7 +71,7 @@ thorough() {
     test_on_wheel nixl-1.5 'transport fault cuda'
     test_on_wheel nixl cuda
     SUITES='unit transport fault differential cuda' with_asan run_tests asan asan --with-ucx="$work/ucx-1.20" \
-        --with-cuda --with-clients=no CXXFLAGS="$asan_flags"
+        --with-cuda --with-clients=no --enable-assertions CXXFLAGS="$asan_flags"
     test_threads
     OTHER_UCX=$ucx122 GTEST_FILTER='-*Benchmark*' MAKEFLAGS='EXTRA_PROGRAMS= MPI_LOADS=' \
         run_tests ucx113 ucx113 CXXFLAGS=-O1

@@ -53,9 +53,9 @@ make_variable() {
 # as_one_unit FOLDER: prints a source file that includes all of the folder's.
 as_one_unit() {
     local file
-    for file in "$source_dir/$1"/*.cc; do
-        [[ $file == */preload.cc ]] || echo "#include \"$file\""
-    done
+    while read -r file; do
+        echo "#include \"$file\""
+    done < <(find "$source_dir/$1" -maxdepth "$([[ $1 == src/* ]] && echo 2 || echo 1)" -name '*.cc' ! -name preload.cc | sort)
 }
 
 # compile_by_folder BUILD: from now on, that build compiles whole folders as one unit each, and the
@@ -67,7 +67,7 @@ compile_by_folder() {
             'unit_tests o test/unit' 'transport_tests o test/transport' 'fault_tests o test/faults' \
             'tool_tests o test/tools' 'client_tests o test/clients' 'cuda_tests_test o test/cuda' \
             'differential_tests o test/differential' 'libstand_in_la lo test/stand_in' \
-            'zipc_soak o contrib/soak'; do
+            'zipc_soak o test/soak'; do
             read -r target suffix folders <<<"$entry"
             objects=$(make_variable "$1" "${target}_OBJECTS")
             for folder in $folders; do

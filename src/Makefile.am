@@ -5,6 +5,7 @@ libzipc_core_la_SOURCES = \
 	src/base/bytes.h \
 	src/base/causes.cc \
 	src/base/causes.h \
+	src/base/check.h \
 	src/base/clock.h \
 	src/base/counters.cc \
 	src/base/counters.h \
@@ -36,6 +37,7 @@ libzipc_core_la_SOURCES = \
 	src/copy/batch.h \
 	src/copy/batch_rule.h \
 	src/copy/copier.h \
+	src/copy/copy_offer.h \
 	src/copy/cores.cc \
 	src/copy/cores.h \
 	src/copy/helpers.cc \
@@ -46,43 +48,105 @@ libzipc_core_la_SOURCES = \
 	src/copy/pieces.h \
 	src/copy/small_copy.h \
 	src/copy/split_job.h \
+	src/host/am/am_receiver.h \
+	src/host/am/am_sender.cc \
+	src/host/am/am_sender.h \
+	src/host/am/ring_budget.cc \
+	src/host/am/ring_budget.h \
+	src/host/common/atomics.h \
+	src/host/common/config.cc \
+	src/host/common/config.h \
+	src/host/common/tuning.h \
+	src/host/domain.h \
+	src/host/endpoint.cc \
+	src/host/endpoint.h \
+	src/host/endpoint_am.cc \
+	src/host/endpoint_rma.cc \
+	src/host/iface.cc \
+	src/host/iface.h \
+	src/host/mem/chunk_copier.cc \
+	src/host/mem/chunk_copier.h \
+	src/host/mem/exports.cc \
+	src/host/mem/exports.h \
+	src/host/mem/importer.cc \
+	src/host/mem/importer.h \
+	src/host/mem/mapping_lookup.cc \
+	src/host/mem/mapping_lookup.h \
+	src/host/mem/own_windows.h \
+	src/host/mem/page_tables.cc \
+	src/host/mem/page_tables.h \
+	src/host/mem/peer_mapping.cc \
+	src/host/mem/peer_mapping.h \
+	src/host/mem/remote_key.cc \
+	src/host/mem/remote_key.h \
+	src/host/mem/runtime.h \
+	src/host/mem/shared_region.cc \
+	src/host/mem/shared_region.h \
+	src/host/mem/user_mappings.cc \
+	src/host/mem/user_mappings.h \
+	src/host/rma/batch_policy.h \
+	src/host/rma/mapped_rma.h \
+	src/host/rma/path.h \
+	src/host/rma/request_sender.cc \
+	src/host/rma/request_sender.h \
+	src/host/rma/rma_issue.cc \
+	src/host/rma/rma_post.cc \
+	src/host/rma/rma_sender.h \
+	src/host/rma/shared_copy.cc \
+	src/host/rma/shared_copy.h \
+	src/host/rma/work_request.h \
+	src/host/rma/worker_state.h \
+	src/host/shm/connection.cc \
+	src/host/shm/connection.h \
+	src/host/shm/connection_layout.cc \
+	src/host/shm/connection_layout.h \
+	src/host/shm/message_ring.h \
+	src/host/shm/request_ring.h \
+	src/host/shm/shared_copy_job.h \
+	src/host/shm/worker_segment.h \
+	src/host/target/connection_service.cc \
+	src/host/target/connection_service.h \
+	src/host/target/copy_assist.cc \
+	src/host/target/copy_assist.h \
+	src/host/target/heartbeat.cc \
+	src/host/target/heartbeat.h \
+	src/host/target/inbound_connection.h \
+	src/host/target/listener.cc \
+	src/host/target/listener.h \
+	src/host/target/poller.cc \
+	src/host/target/poller.h \
+	src/host/target/request_executor.cc \
+	src/host/target/request_executor.h \
+	src/host/worker_event.h \
 	src/peer/address.h \
 	src/peer/event_loop.cc \
 	src/peer/event_loop.h \
-	src/peer/lifeline.h \
-	src/peer/link.cc \
-	src/peer/link.h \
+	src/peer/liveness_lock.h \
 	src/peer/message.cc \
 	src/peer/message.h \
+	src/peer/peer_file.cc \
+	src/peer/peer_file.h \
 	src/peer/process_memory.cc \
 	src/peer/process_memory.h \
-	src/peer/server.cc \
-	src/peer/server.h \
+	src/peer/rpc_client.cc \
+	src/peer/rpc_client.h \
+	src/peer/rpc_server.cc \
+	src/peer/rpc_server.h \
 	src/peer/socket.cc \
 	src/peer/socket.h \
 	src/peer/status.cc \
 	src/peer/status.h \
-	src/window/key.cc \
-	src/window/key.h \
-	src/window/node.cc \
-	src/window/node.h \
-	src/window/owner.cc \
-	src/window/owner.h \
-	src/window/remote_window.cc \
-	src/window/remote_window.h \
-	src/window/table.cc \
-	src/window/table.h \
+	src/peer/wakeup.cc \
+	src/peer/wakeup.h \
 	src/rcache/barrier.cc \
 	src/rcache/barrier.h \
 	src/rcache/cache.h \
 	src/rcache/imports.h \
 	src/uct/abi.h \
-	src/uct/backlog.h \
 	src/uct/common_config.cc \
 	src/uct/common_config.h \
 	src/uct/components.cc \
 	src/uct/components.h \
-	src/uct/departures.h \
 	src/uct/domain_thunks.h \
 	src/uct/endpoint_thunks.h \
 	src/uct/exit.cc \
@@ -91,156 +155,113 @@ libzipc_core_la_SOURCES = \
 	src/uct/io_vector.h \
 	src/uct/objects.cc \
 	src/uct/objects.h \
+	src/uct/peer_failure_detector.h \
+	src/uct/pending_list.h \
 	src/uct/pending_queue.h \
+	src/uct/progress_list.h \
 	src/uct/release.cc \
 	src/uct/release.h \
 	src/uct/releases.h \
+	src/uct/send_queue.h \
 	src/uct/sent_keys.h \
 	src/uct/shared_runtime.h \
 	src/uct/transport.h \
 	src/uct/vfs.cc \
 	src/uct/vfs.h \
-	src/uct/waiting_list.h \
-	src/host/atomics.h \
-	src/host/carrier.cc \
-	src/host/carrier.h \
-	src/host/client.cc \
-	src/host/client.h \
-	src/host/config.cc \
-	src/host/config.h \
-	src/host/copy_group.cc \
-	src/host/copy_group.h \
-	src/host/desk.cc \
-	src/host/desk.h \
-	src/host/domain.h \
-	src/host/endpoint.cc \
-	src/host/endpoint.h \
-	src/host/endpoint_messages.cc \
-	src/host/endpoint_transfers.cc \
-	src/host/errands.cc \
-	src/host/errands.h \
-	src/host/exports.cc \
-	src/host/exports.h \
-	src/host/iface.cc \
-	src/host/iface.h \
-	src/host/inbox.cc \
-	src/host/inbox.h \
-	src/host/ledger.h \
-	src/host/line.cc \
-	src/host/line.h \
-	src/host/line_layout.h \
-	src/host/mover.cc \
-	src/host/mover.h \
-	src/host/outbox.cc \
-	src/host/outbox.h \
-	src/host/own_windows.h \
-	src/host/pace.h \
-	src/host/page_tables.cc \
-	src/host/page_tables.h \
-	src/host/peer_mapping.cc \
-	src/host/peer_mapping.h \
-	src/host/pinner.cc \
-	src/host/pinner.h \
-	src/host/post_office.h \
-	src/host/remote_key.cc \
-	src/host/remote_key.h \
-	src/host/request_queue.cc \
-	src/host/request_queue.h \
-	src/host/ring.h \
-	src/host/runtime.h \
-	src/host/shared_region.cc \
-	src/host/shared_region.h \
-	src/host/team.cc \
-	src/host/team.h \
-	src/host/transfers.cc \
-	src/host/transfers.h \
-	src/host/user_mappings.cc \
-	src/host/user_mappings.h \
-	src/host/volunteer.cc \
-	src/host/volunteer.h
+	src/window/key.cc \
+	src/window/key.h \
+	src/window/local_process.cc \
+	src/window/local_process.h \
+	src/window/peer.cc \
+	src/window/peer.h \
+	src/window/range_index.h \
+	src/window/remote_window.cc \
+	src/window/remote_window.h \
+	src/window/table.cc \
+	src/window/table.h
 CORE_LIBS = libzipc_core.la -luct -lucs -lucm -ldl
 
-EXTRA_DIST += src/cuda/gather.cu src/cuda/embed.sh
+EXTRA_DIST += src/cuda/driver/gather.cu src/cuda/driver/embed.sh
 if HAVE_CUDA
 libzipc_core_la_SOURCES += \
-	src/cuda/allocation.cc \
-	src/cuda/allocation.h \
-	src/cuda/bandwidth.cc \
-	src/cuda/bandwidth.h \
-	src/cuda/closer.cc \
-	src/cuda/closer.h \
-	src/cuda/config.cc \
-	src/cuda/config.h \
-	src/cuda/context.cc \
-	src/cuda/context.h \
-	src/cuda/cuda_ipc.cc \
-	src/cuda/cuda_ipc.h \
 	src/cuda/domain.cc \
 	src/cuda/domain.h \
-	src/cuda/driver.cc \
-	src/cuda/driver.h \
+	src/cuda/driver/bandwidth.cc \
+	src/cuda/driver/bandwidth.h \
+	src/cuda/driver/closer.cc \
+	src/cuda/driver/closer.h \
+	src/cuda/driver/context.cc \
+	src/cuda/driver/context.h \
+	src/cuda/driver/driver.cc \
+	src/cuda/driver/driver.h \
+	src/cuda/driver/exit_guard.cc \
+	src/cuda/driver/exit_guard.h \
+	src/cuda/driver/free_hook.cc \
+	src/cuda/driver/free_hook.h \
+	src/cuda/driver/gather.h \
+	src/cuda/driver/gather_image.h \
+	src/cuda/driver/pointer.cc \
+	src/cuda/driver/pointer.h \
+	src/cuda/driver/reaper.cc \
+	src/cuda/driver/reaper.h \
+	src/cuda/driver/submit.cc \
+	src/cuda/driver/submit.h \
+	src/cuda/driver/time_limits.h \
+	src/cuda/driver/toolkit.h \
 	src/cuda/endpoint.cc \
 	src/cuda/endpoint.h \
-	src/cuda/exit_guard.cc \
-	src/cuda/exit_guard.h \
-	src/cuda/export_server.cc \
-	src/cuda/export_server.h \
-	src/cuda/exports.cc \
-	src/cuda/exports.h \
-	src/cuda/free_hook.cc \
-	src/cuda/free_hook.h \
-	src/cuda/gather.h \
-	src/cuda/gather_image.h \
-	src/cuda/handles.h \
+	src/cuda/export/allocation.cc \
+	src/cuda/export/allocation.h \
+	src/cuda/export/export_server.cc \
+	src/cuda/export/export_server.h \
+	src/cuda/export/exports.cc \
+	src/cuda/export/exports.h \
+	src/cuda/export/window.cc \
+	src/cuda/export/window.h \
 	src/cuda/iface.cc \
 	src/cuda/iface.h \
-	src/cuda/import.h \
-	src/cuda/legacy_import.cc \
-	src/cuda/legacy_import.h \
-	src/cuda/loans.cc \
-	src/cuda/loans.h \
-	src/cuda/opener.cc \
-	src/cuda/opener.h \
-	src/cuda/peer_mapping.h \
-	src/cuda/pointer.cc \
-	src/cuda/pointer.h \
-	src/cuda/pool_import.cc \
-	src/cuda/pool_import.h \
-	src/cuda/reaper.cc \
-	src/cuda/reaper.h \
-	src/cuda/refusals.cc \
-	src/cuda/refusals.h \
-	src/cuda/remote_key.cc \
-	src/cuda/remote_key.h \
-	src/cuda/revocable_puts.cc \
-	src/cuda/revocable_puts.h \
-	src/cuda/runtime.cc \
-	src/cuda/runtime.h \
-	src/cuda/staging.cc \
-	src/cuda/staging.h \
-	src/cuda/stream.cc \
-	src/cuda/stream.h \
-	src/cuda/submit.cc \
-	src/cuda/submit.h \
-	src/cuda/time_limits.h \
-	src/cuda/toolkit.h \
-	src/cuda/transfer_queue.cc \
-	src/cuda/transfer_queue.h \
-	src/cuda/virtual_import.cc \
-	src/cuda/virtual_import.h \
-	src/cuda/window.cc \
-	src/cuda/window.h
+	src/cuda/import/import.h \
+	src/cuda/import/legacy_import.cc \
+	src/cuda/import/legacy_import.h \
+	src/cuda/import/opener.cc \
+	src/cuda/import/opener.h \
+	src/cuda/import/peer_mapping.h \
+	src/cuda/import/pool_import.cc \
+	src/cuda/import/pool_import.h \
+	src/cuda/import/refusals.cc \
+	src/cuda/import/refusals.h \
+	src/cuda/import/virtual_import.cc \
+	src/cuda/import/virtual_import.h \
+	src/cuda/ipc/cuda_ipc.cc \
+	src/cuda/ipc/cuda_ipc.h \
+	src/cuda/ipc/handles.h \
+	src/cuda/ipc/pool_importers.cc \
+	src/cuda/ipc/pool_importers.h \
+	src/cuda/ipc/staging.cc \
+	src/cuda/ipc/staging.h \
+	src/cuda/rma/stream.cc \
+	src/cuda/rma/stream.h \
+	src/cuda/rma/transfer_queue.cc \
+	src/cuda/rma/transfer_queue.h \
+	src/cuda/runtime/config.cc \
+	src/cuda/runtime/config.h \
+	src/cuda/runtime/remote_key.cc \
+	src/cuda/runtime/remote_key.h \
+	src/cuda/runtime/revocable_puts.cc \
+	src/cuda/runtime/revocable_puts.h \
+	src/cuda/runtime/runtime.cc \
+	src/cuda/runtime/runtime.h
 nodist_libzipc_core_la_SOURCES = gather_image.cc
 CLEANFILES += gather.fatbin gather_image.cc
 
 # Machine code for each family of GPUs, and PTX for those to come. Without nvcc, it is empty.
 FATBIN_OF = fatbin() { if test -n '$(NVCC)'; then \
 	'$(NVCC)' -std=c++17 -fatbin -arch=all-major -Wno-deprecated-gpu-targets -o $@ "$$@"; else : >$@; fi; }; fatbin
-EMBED = sh $(srcdir)/src/cuda/embed.sh
-gather.fatbin: src/cuda/gather.cu src/cuda/gather.h
-	$(AM_V_GEN)$(FATBIN_OF) -I$(srcdir)/src $(srcdir)/src/cuda/gather.cu
-gather_image.cc: gather.fatbin src/cuda/embed.sh
-	$(AM_V_GEN)$(EMBED) cuda/gather_image.h zipc::cuda::gather_image <gather.fatbin >$@.tmp && mv $@.tmp $@
+EMBED = sh $(srcdir)/src/cuda/driver/embed.sh
+gather.fatbin: src/cuda/driver/gather.cu src/cuda/driver/gather.h
+	$(AM_V_GEN)$(FATBIN_OF) -I$(srcdir)/src $(srcdir)/src/cuda/driver/gather.cu
+gather_image.cc: gather.fatbin src/cuda/driver/embed.sh
+	$(AM_V_GEN)$(EMBED) cuda/driver/gather_image.h zipc::cuda::gather_image <gather.fatbin >$@.tmp && mv $@.tmp $@
 endif
 
 # UCX cannot unregister a component, so the module must never be unloaded. Each release has a
@@ -258,7 +279,7 @@ EXTRA_DIST += src/plugin/exports.map
 if NEEDS_PRELOAD
 shimdir = $(libdir)/zipc
 shim_PROGRAMS = libzipc_preload.so
-libzipc_preload_so_SOURCES = src/tools/preload.cc
+libzipc_preload_so_SOURCES = src/tools/launch/preload.cc
 libzipc_preload_so_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fno-exceptions
 libzipc_preload_so_LINK = $(CXX) -shared -Wl,--as-needed $(LDFLAGS) -o $@
 libzipc_preload_so_LDADD = -ldl
@@ -273,52 +294,53 @@ uninstall-hook:
 	rm -f '$(DESTDIR)$(libdir)/ucx/libuct_zipc.so.0' '$(DESTDIR)$(libdir)/ucx/libuct_zipc.so.0.0.0'
 endif
 
-dist_pkgdata_DATA = src/tools/ucx.conf
+dist_pkgdata_DATA = src/tools/launch/ucx.conf
 dist_man_MANS = docs/zipc.1
 
 # The command serves every release, so it takes from the core only what needs no UCX.
 bin_PROGRAMS = zipc
 zipc_SOURCES = \
-	src/tools/adopt.cc \
-	src/tools/adopt.h \
-	src/tools/bench.cc \
-	src/tools/bench.h \
-	src/tools/child.cc \
-	src/tools/child.h \
+	src/tools/bench/bench.cc \
+	src/tools/bench/bench.h \
+	src/tools/bench/plot.cc \
 	src/tools/commands.cc \
 	src/tools/commands.h \
-	src/tools/diagnosis.h \
-	src/tools/doctor.cc \
-	src/tools/doctor.h \
-	src/tools/doctor_gpus.cc \
-	src/tools/doctor_paths.cc \
-	src/tools/doctor_surroundings.cc \
-	src/tools/environment.cc \
-	src/tools/environment.h \
-	src/tools/files.h \
-	src/tools/found_ucx.cc \
-	src/tools/found_ucx.h \
-	src/tools/gpu.cc \
-	src/tools/gpu.h \
-	src/tools/installation.cc \
-	src/tools/installation.h \
+	src/tools/common/child.cc \
+	src/tools/common/child.h \
+	src/tools/common/environment.cc \
+	src/tools/common/environment.h \
+	src/tools/common/files.h \
+	src/tools/common/found_ucx.cc \
+	src/tools/common/found_ucx.h \
+	src/tools/common/installation.cc \
+	src/tools/common/installation.h \
+	src/tools/common/library.h \
+	src/tools/common/readings.cc \
+	src/tools/common/readings.h \
+	src/tools/common/units.h \
+	src/tools/doctor/diagnosis.h \
+	src/tools/doctor/doctor.cc \
+	src/tools/doctor/doctor.h \
+	src/tools/doctor/doctor_gpus.cc \
+	src/tools/doctor/doctor_paths.cc \
+	src/tools/doctor/doctor_surroundings.cc \
 	src/tools/json.cc \
 	src/tools/json.h \
-	src/tools/library.h \
-	src/tools/mpi.cc \
-	src/tools/mpi.h \
-	src/tools/plot.cc \
-	src/tools/readings.h \
-	src/tools/stat.cc \
-	src/tools/stat.h \
-	src/tools/trial.cc \
-	src/tools/trial.h \
-	src/tools/trial_sides.cc \
-	src/tools/ucp_peer.cc \
-	src/tools/ucp_peer.h \
-	src/tools/units.h \
-	src/tools/watched_job.cc \
-	src/tools/watched_job.h \
+	src/tools/launch/adopt.cc \
+	src/tools/launch/adopt.h \
+	src/tools/launch/mpi.cc \
+	src/tools/launch/mpi.h \
+	src/tools/stat/stat.cc \
+	src/tools/stat/stat.h \
+	src/tools/stat/watched_job.cc \
+	src/tools/stat/watched_job.h \
+	src/tools/trial/gpu.cc \
+	src/tools/trial/gpu.h \
+	src/tools/trial/trial.cc \
+	src/tools/trial/trial.h \
+	src/tools/trial/trial_sides.cc \
+	src/tools/trial/ucp_peer.cc \
+	src/tools/trial/ucp_peer.h \
 	src/tools/zipc.cc
 zipc_LDADD = libzipc_core.la -ldl
 zipc_CPPFLAGS = $(AM_CPPFLAGS) \

@@ -1,7 +1,7 @@
 # Drives UCT and UCP in real processes. The benchmark uses it too, so it needs no GoogleTest.
 check_LIBRARIES = libsessions.a
 libsessions_a_SOURCES = \
-	test/support/ending.h \
+	test/support/completion.h \
 	test/support/observe.cc test/support/observe.h \
 	test/support/pattern.h \
 	test/support/restrictions.cc test/support/restrictions.h \
@@ -50,11 +50,12 @@ unit_tests_SOURCES = \
 	test/unit/base_test.cc \
 	test/unit/batch_test.cc \
 	test/unit/copy_test.cc \
-	test/unit/host_test.cc \
-	test/unit/line_test.cc \
+	test/unit/messages_test.cc \
 	test/unit/page_tables_test.cc \
 	test/unit/peer_test.cc \
 	test/unit/rcache_test.cc \
+	test/unit/requests_test.cc \
+	test/unit/send_queue_test.cc \
 	test/unit/window_test.cc
 unit_tests_LDADD = $(TEST_LIBS)
 unit_tests_LDFLAGS = $(UCX_LDFLAGS)
@@ -69,6 +70,7 @@ transport_tests_SOURCES = \
 	test/transport/cache_test.cc \
 	test/transport/claims_test.cc \
 	test/transport/field_faults_test.cc \
+	test/transport/full_node_test.cc \
 	test/transport/message_test.cc \
 	test/transport/model_test.cc \
 	test/transport/order_test.cc \
@@ -83,7 +85,7 @@ transport_tests_LDADD = $(TEST_LIBS)
 transport_tests_LDFLAGS = $(UCX_LDFLAGS)
 
 differential_tests_SOURCES = \
-	test/differential/board.h \
+	test/differential/shared_state.h \
 	test/differential/differential_test.cc \
 	test/differential/generator.cc \
 	test/differential/messages.cc \
@@ -168,7 +170,7 @@ CLEANFILES += device_put.fatbin device_put_image.cc
 device_put.fatbin: test/cuda/device_put.cu
 	$(AM_V_GEN)if test '$(UCX_RELEASE)' != 1.22; then : >$@; else \
 		$(FATBIN_OF) -Xcicc -O1 $(UCX_CPPFLAGS) $(srcdir)/test/cuda/device_put.cu; fi
-device_put_image.cc: device_put.fatbin src/cuda/embed.sh
+device_put_image.cc: device_put.fatbin src/cuda/driver/embed.sh
 	$(AM_V_GEN)$(EMBED) cuda/device_put_image.h zipc::test::device_put_image <device_put.fatbin >$@.tmp && \
 		mv $@.tmp $@
 cuda_tests_test_LDADD = $(TEST_LIBS) $(DRIVER_LIB)

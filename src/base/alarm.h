@@ -9,7 +9,7 @@
 
 namespace zipc {
 
-// A descriptor that a sleeper polls. Any thread or process that has it can make it readable, at
+// A descriptor that a sleeper polls. Any thread can make it readable, at
 // once or after a delay. Each setting replaces the one before.
 class Alarm {
 public:
@@ -28,11 +28,11 @@ public:
 
     [[nodiscard]] const Descriptor& file() const noexcept { return timer_; }
 
-    void silence() const noexcept { sound_after(never); }
-    void sound() const noexcept { sound_after(std::chrono::nanoseconds(1)); }
+    void cancel() const noexcept { fire_after(never); }
+    void fire() const noexcept { fire_after(std::chrono::nanoseconds(1)); }
 
     // The delay is under a second.
-    void sound_after(std::chrono::nanoseconds delay) const noexcept
+    void fire_after(std::chrono::nanoseconds delay) const noexcept
     {
         const itimerspec once{{}, {0, delay.count()}};
         ::timerfd_settime(timer_.get(), 0, &once, nullptr);

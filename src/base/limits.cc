@@ -58,6 +58,11 @@ Outcome check_spare_address_space(std::size_t size)
     return Done{};
 }
 
+bool has_address_space_limit() noexcept
+{
+    return soft_limit(RLIMIT_AS) != RLIM_INFINITY;
+}
+
 bool has_strict_accounting() noexcept
 {
     static std::atomic<char> known_mode{0};

@@ -17,6 +17,8 @@ Outcome check_spare_descriptors(const Descriptor& newest);
 // Fails if mapping this much would leave less than a quarter of RLIMIT_AS.
 Outcome check_spare_address_space(std::size_t size);
 
+bool has_address_space_limit() noexcept;
+
 // Whether the kernel never overcommits. It then raises SIGBUS for a page of a shared file that it
 // cannot back.
 bool has_strict_accounting() noexcept;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "base/bytes.h"
 #include "base/result.h"
 
+#include <ucs/config/global_opts.h>
 #include <ucs/config/types.h>
 
 #include <new>
@@ -45,3 +47,14 @@ template <typename Body>
 }
 
 }  // namespace zipc
+
+// A debug line for a decision, and a trace line for an operation. They take printf's arguments,
+// which are evaluated only if UCX_LOG_LEVEL asks for the line.
+#define ZIPC_LOG(level, ...)                                                        \
+    do {                                                                            \
+        if (::zipc::unlikely((level) <= ucs_global_opts.log_component.log_level)) { \
+            ::zipc::log(level, ::zipc::failure(UCS_OK, __VA_ARGS__).text);          \
+        }                                                                           \
+    } while (false)
+#define ZIPC_DEBUG(...) ZIPC_LOG(UCS_LOG_LEVEL_DEBUG, __VA_ARGS__)
+#define ZIPC_TRACE(...) ZIPC_LOG(UCS_LOG_LEVEL_TRACE, __VA_ARGS__)

@@ -45,7 +45,29 @@ Result<Descriptor> seal_at_size(Descriptor file, std::size_t size)
     return file;
 }
 
+Outcome check_holds(const Descriptor& file, std::size_t size)
+{
+    const auto file_size = sealed_size(file);
+    if (!file_size) {
+        return file_size.error();
+    }
+    if (*file_size < size) {
+        return failure(UCS_ERR_INVALID_PARAM, "a peer sent %zu bytes of shared memory, not %zu",
+                       *file_size, size);
+    }
+    return Done{};
+}
+
 }  // namespace
+
+void discard_shared_pages(Bytes bytes) noexcept
+{
+    const std::size_t page = page_size();
+    const std::size_t skipped = (page - raw(address_of(bytes.data)) % page) % page;
+    if (bytes.size >= skipped + page) {
+        ::madvise(bytes.data + skipped, (bytes.size - skipped) / page * page, MADV_REMOVE);
+    }
+}
 
 std::size_t page_size() noexcept
 {
@@ -103,18 +125,31 @@ Result<Mapping> Mapping::map(std::size_t size, Access access, int flags, int des
 Result<Mapping> Mapping::of_file(const Descriptor& file, std::size_t size, Access access,
                                  OnFork on_fork, std::optional<Address> fixed)
 {
-    const auto file_size = sealed_size(file);
-    if (!file_size) {
-        return file_size.error();
-    }
-    if (*file_size < size) {
-        return failure(UCS_ERR_INVALID_PARAM, "a peer sent %zu bytes of shared memory, not %zu",
-                       *file_size, size);
+    if (const Outcome fits = check_holds(file, size); !fits) {
+        return fits.error();
     }
     auto mapping = map(size, access, MAP_SHARED, file.get(), fixed);
     if (mapping && on_fork == OnFork::drop) {
         mapping->keep_from_children_and_dumps();
     }
+    return mapping;
+}
+
+Result<Mapping> Mapping::of_sparse_file(const Descriptor& file, std::size_t offset,
+                                        std::size_t size)
+{
+    if (const Outcome fits = check_holds(file, offset + size); !fits) {
+        return fits.error();
+    }
+    std::byte* start = map_near(nullptr, size, Access::read_write, MAP_SHARED, file.get(), offset);
+    if (start == nullptr) {
+        return system_failure("map memory");
+    }
+    Mapping mapping({start, size});
+    if (size >= huge_page) {
+        ::madvise(start, size, MADV_NOHUGEPAGE);
+    }
+    mapping.keep_from_children_and_dumps();
     return mapping;
 }
 

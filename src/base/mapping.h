@@ -24,6 +24,9 @@ Result<Descriptor> make_huge_page_file(const char* label, std::size_t size);
 // The size of a file that a peer sent. Unsealed files are refused: they could raise SIGBUS.
 Result<std::size_t> sealed_size(const Descriptor& file);
 
+// Frees the whole pages within a mapping of a shared file, in every process. They read as zeros.
+void discard_shared_pages(Bytes bytes) noexcept;
+
 enum class Access { read_only = PROT_READ, read_write = PROT_READ | PROT_WRITE };
 
 // A child inherits the application's memory, but must not keep peers' memory alive. What a child
@@ -41,6 +44,10 @@ public:
                                    std::optional<Address> fixed = std::nullopt);
     static Result<Mapping> of_private_memory(std::size_t size,
                                              std::optional<Address> fixed = std::nullopt);
+
+    // Part of a sparse file, which is to take memory page by page as it is used.
+    static Result<Mapping> of_sparse_file(const Descriptor& file, std::size_t offset,
+                                          std::size_t size);
 
     // A private page that no child inherits, at that address if it is free.
     static Result<Mapping> of_page_near(Address wish);

@@ -98,6 +98,18 @@ Result<Area> read_up_to(std::FILE& maps, Address address)
     return std::ferror(&maps) != 0 ? system_failure("read the map of memory") : not_shared();
 }
 
+// Most windows are private memory, which this rules out without reading the list of all mappings.
+bool is_private_page(Address address) noexcept
+{
+    constexpr std::uint64_t present = std::uint64_t{1} << 63U;
+    constexpr std::uint64_t of_a_file_or_shared = std::uint64_t{1} << 61U;
+    const Descriptor pages(::open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+    std::uint64_t entry = 0;
+    const auto offset = static_cast<off_t>(raw(address) / ::getpagesize() * sizeof(entry));
+    return ::pread(pages.get(), &entry, sizeof(entry), offset) == sizeof(entry) &&
+           (entry & (present | of_a_file_or_shared)) == present;
+}
+
 // area_at() is called with rising addresses.
 template <typename AreaAt>
 Result<MemoryMap::SharedFile> one_file_under(Range range, const AreaAt& area_at)
@@ -134,6 +146,9 @@ Result<MemoryMap::SharedFile> MemoryMap::file_under(Range range, Path path) cons
 {
     if (is_quick()) {
         return one_file_under(range, [&](Address at) { return query_area(maps_, at, path); });
+    }
+    if (is_private_page(range.base)) {
+        return not_shared();
     }
     const std::unique_ptr<std::FILE, int (*)(std::FILE*)> maps(std::fopen(maps_path, "re"),
                                                                std::fclose);

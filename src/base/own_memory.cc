@@ -5,11 +5,6 @@
 
 #include <cstdint>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#include <immintrin.h>
-#endif
-
 namespace zipc {
 namespace {
 
@@ -18,18 +13,6 @@ constexpr std::size_t smallest_page = 4 * KiB;
 std::byte* aligned_down(std::byte* byte, std::size_t unit) noexcept
 {
     return byte - reinterpret_cast<std::uintptr_t>(byte) % unit;
-}
-
-template <typename Allows>
-bool every_page(Bytes bytes, const Allows& allows) noexcept
-{
-    for (std::byte* at = bytes.data; at < bytes.end();
-         at = aligned_down(at, smallest_page) + smallest_page) {
-        if (!allows(at)) {
-            return false;
-        }
-    }
-    return true;
 }
 
 // Futex operations read a word, or add 0 to it atomically, and turn a fault into EFAULT.
@@ -45,36 +28,6 @@ bool futex_reaches(std::byte* byte, Access access) noexcept
     return result >= 0 || errno == EAGAIN;
 }
 
-#if defined(__x86_64__)
-
-bool has_transactions() noexcept
-{
-    unsigned unused = 0;
-    unsigned features = 0;
-    return __get_cpuid_count(7, 0, &unused, &features, &unused, &unused) != 0 &&
-           (features & bit_RTM) != 0;
-}
-
-// A fault inside a transaction only aborts it. So does much else, which makes "no" a "maybe". The
-// processors that have transactions are mostly those whose system calls mitigations have slowed.
-[[gnu::target("rtm"), gnu::no_sanitize_address, gnu::no_sanitize_thread]] bool transaction_reaches(
-    volatile std::byte* byte, Access access) noexcept
-{
-    for (int attempt = 0; attempt < 2; ++attempt) {
-        if (_xbegin() == _XBEGIN_STARTED) {
-            const std::byte value = *byte;
-            if (access == Access::read_write) {
-                *byte = value;
-            }
-            _xend();
-            return true;
-        }
-    }
-    return false;
-}
-
-#endif
-
 }  // namespace
 
 int populate_pages(Bytes bytes, Access access) noexcept
@@ -85,22 +38,18 @@ int populate_pages(Bytes bytes, Access access) noexcept
     return ::madvise(start, static_cast<std::size_t>(bytes.end() - start), advice) == 0 ? 0 : errno;
 }
 
-bool kernel_finds_accessible(Bytes bytes, Access access) noexcept
-{
-    return (bytes.size > smallest_page && populate_pages(bytes, access) == 0) ||
-           every_page(bytes, [access](std::byte* at) { return futex_reaches(at, access); });
-}
-
 bool is_accessible(Bytes bytes, Access access) noexcept
 {
-#if defined(__x86_64__)
-    static const bool transactional = has_transactions();
-    if (transactional &&
-        every_page(bytes, [access](std::byte* at) { return transaction_reaches(at, access); })) {
+    if (bytes.size > smallest_page && populate_pages(bytes, access) == 0) {
         return true;
     }
-#endif
-    return kernel_finds_accessible(bytes, access);
+    for (std::byte* at = bytes.data; at < bytes.end();
+         at = aligned_down(at, smallest_page) + smallest_page) {
+        if (!futex_reaches(at, access)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 }  // namespace zipc

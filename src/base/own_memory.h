@@ -8,9 +8,6 @@ namespace zipc {
 // signal handler is involved: those belong to the application.
 [[nodiscard]] bool is_accessible(Bytes bytes, Access access) noexcept;
 
-// The same answer, always by system calls.
-[[nodiscard]] bool kernel_finds_accessible(Bytes bytes, Access access) noexcept;
-
 // Fills the page tables for a range. Gives 0 or an errno; EINVAL before Linux 5.14.
 int populate_pages(Bytes bytes, Access access) noexcept;
 

@@ -67,11 +67,11 @@ public:
     }
 
     // Whether a long enough copy would get a helper now.
-    [[nodiscard]] bool has_helpers() { return enlist(SIZE_MAX - 1).size() != 0; }
+    [[nodiscard]] bool has_helpers() { return reserve(SIZE_MAX - 1).size() != 0; }
 
-    [[nodiscard]] Helpers::Crew enlist(std::size_t length)
+    [[nodiscard]] Helpers::Reservation reserve(std::size_t length)
     {
-        return may_split(length) ? helpers_.enlist(length) : Helpers::Crew();
+        return may_split(length) ? helpers_.reserve(length) : Helpers::Reservation();
     }
 
 private:

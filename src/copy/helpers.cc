@@ -26,33 +26,33 @@ Helpers::~Helpers()
     }
 }
 
-Helpers::Crew Helpers::enlist(std::size_t length)
+Helpers::Reservation Helpers::reserve(std::size_t length)
 {
-    Crew crew;
-    crew.helpers_ = this;
-    crew.turn_ = std::unique_lock(one_job_, std::try_to_lock);
-    if (crew.turn_) {
-        crew.size_ = std::min<std::size_t>(usable_helpers(), divide_up(length, part_size) / 2);
+    Reservation reserved;
+    reserved.helpers_ = this;
+    reserved.turn_ = std::unique_lock(one_job_, std::try_to_lock);
+    if (reserved.turn_) {
+        reserved.size_ = std::min<std::size_t>(usable_helpers(), divide_up(length, part_size) / 2);
     }
-    if (crew.size_ == 0) {
-        crew.turn_ = {};
+    if (reserved.size_ == 0) {
+        reserved.turn_ = {};
     }
-    return crew;
+    return reserved;
 }
 
 bool Helpers::share(std::size_t length, const SplitJob::CopyPart& copy_part)
 {
-    const Crew crew = enlist(length);
-    if (crew.size() == 0) {
+    const Reservation reserved = reserve(length);
+    if (reserved.size() == 0) {
         return false;
     }
     PartCursors cursors;
-    SplitJob job({length, part_size}, crew.size() + 1, cursors, copy_part);
-    crew.run(job);
+    SplitJob job({length, part_size}, reserved.size() + 1, cursors, copy_part);
+    reserved.run(job);
     return true;
 }
 
-void Helpers::Crew::run(SplitJob& job) const
+void Helpers::Reservation::run(SplitJob& job) const
 {
     if (size_ == 0) {
         job.work(0);
@@ -61,22 +61,20 @@ void Helpers::Crew::run(SplitJob& job) const
     }
 }
 
-void Helpers::run(SplitJob& job, Span<Helper> crew)
+void Helpers::run(SplitJob& job, Span<Helper> reserved)
 {
     job_ = &job;
     bool any_asleep = false;
-    for (Helper& helper : crew) {
-        helper.seat = Seat::offered;
+    for (Helper& helper : reserved) {
+        helper.offer.offer();
         any_asleep |= helper.asleep;
     }
     if (any_asleep) {
         wake_sleepers();
     }
     job.work(0);
-    for (Helper& helper : crew) {
-        Seat untaken = Seat::offered;
-        helper.seat.compare_exchange_strong(untaken, Seat::empty);
-        while (helper.seat != Seat::empty) {
+    for (Helper& helper : reserved) {
+        while (!helper.offer.try_withdraw()) {
             std::this_thread::yield();  // The helper may need this very core to finish its part.
         }
         counters_.add(Counter::helper_bytes, std::exchange(helper.copied, 0));
@@ -128,7 +126,7 @@ void Helpers::start_helpers(unsigned count)
 
 void Helpers::wake_sleepers()
 {
-    // Taking the lock waits out a helper that has checked its seat but does not sleep yet.
+    // Taking the lock waits out a helper that has looked for an offer but does not sleep yet.
     sleep_mutex_.lock();
     sleep_mutex_.unlock();
     wake_.notify_all();
@@ -137,19 +135,18 @@ void Helpers::wake_sleepers()
 void Helpers::serve(Helper& helper, unsigned worker)
 {
     while (wait_for_offer(helper)) {
-        Seat offered = Seat::offered;
-        if (helper.seat.compare_exchange_strong(offered, Seat::taken)) {
+        if (helper.offer.try_take()) {
             helper.copied = job_->work(worker);
-            helper.seat = Seat::empty;
+            helper.offer.finish();
         }
     }
 }
 
 bool Helpers::wait_for_offer(Helper& helper)
 {
-    const auto wanted = [&] { return helper.seat == Seat::offered || stopping_; };
-    const auto bedtime = Clock::now() + spin_before_sleep;
-    while (!wanted() && Clock::now() < bedtime) {
+    const auto wanted = [&] { return helper.offer.is_offered() || stopping_; };
+    const auto deadline = Clock::now() + spin_before_sleep;
+    while (!wanted() && Clock::now() < deadline) {
         relax();
     }
     if (!wanted()) {

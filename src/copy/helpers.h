@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/counters.h"
+#include "copy/copy_offer.h"
 #include "copy/split_job.h"
 
 #include <condition_variable>
@@ -23,9 +24,9 @@ public:
     ~Helpers();
 
     // The helpers that one job may use, which may be none.
-    class Crew {
+    class Reservation {
     public:
-        Crew() = default;
+        Reservation() = default;
 
         [[nodiscard]] unsigned size() const noexcept { return size_; }
 
@@ -38,23 +39,21 @@ public:
         unsigned size_ = 0;
         std::unique_lock<std::mutex> turn_;
     };
-    [[nodiscard]] Crew enlist(std::size_t length);
+    [[nodiscard]] Reservation reserve(std::size_t length);
 
     // Copies `length` bytes in parts, on this thread and the helpers. Returns false, having done
     // nothing, if no helper is to be had.
     [[nodiscard]] bool share(std::size_t length, const SplitJob::CopyPart& copy_part);
 
 private:
-    // Where one helper is offered work. The initiator withdraws an offer that was not taken.
-    enum class Seat { empty, offered, taken };
     struct alignas(cache_line) Helper {
-        std::atomic<Seat> seat{Seat::empty};
+        CopyOffer offer;
         std::atomic<bool> asleep{false};
-        std::size_t copied = 0;  // In the job whose seat it took.
+        std::size_t copied = 0;  // In the job whose offer it took.
         std::thread thread;
     };
 
-    void run(SplitJob& job, Span<Helper> crew);
+    void run(SplitJob& job, Span<Helper> reserved);
     unsigned usable_helpers();
     void start_helpers(unsigned count);
     void wake_sleepers();
@@ -67,7 +66,7 @@ private:
     std::mutex sleep_mutex_;
     std::condition_variable wake_;
 
-    std::mutex one_job_;  // Guards all below. Helpers read job_ only from a seat that they took.
+    std::mutex one_job_;  // Guards all below. Helpers read job_ only after taking an offer.
     SplitJob* job_ = nullptr;
     unsigned started_ = 0;
     unsigned allowed_ = 0;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cuda/remote_key.h"
-#include "cuda/window.h"
+#include "cuda/export/window.h"
+#include "cuda/runtime/remote_key.h"
 #include "uct/objects.h"
 
 namespace zipc::cuda {

@@ -4,7 +4,7 @@ namespace zipc::cuda {
 
 Result<std::unique_ptr<Endpoint>> Endpoint::connect(Iface& iface, const IfaceAddress& peer)
 {
-    auto owner = iface.node().owner(peer.process);
+    auto owner = iface.process().peer(peer);
     if (!owner) {
         return owner.error();
     }
@@ -16,8 +16,8 @@ Endpoint::~Endpoint()
     guarded([this] {
         transfers_.submit();
         transfers_.wait_for_all();
-        while (uct_completion_t* done = transfers_.take_finished()) {
-            uct::complete(*done, transfers_.failure());
+        while (transfers_.has_finished()) {
+            transfers_.complete_oldest();
         }
     });
 }
@@ -61,8 +61,8 @@ ucs_status_t Endpoint::admit(Range local, Window* registration, Target target)
 
 ucs_status_t Endpoint::post_admitted(Direction direction, uct_completion_t* done)
 {
-    backlog_.end_turn();
-    backlog_.ask_for_progress();
+    pending_.finish_running_request();
+    progress_link_.join();
     const Outcome posted = transfers_.post(direction, pieces_, done);
     return posted ? UCS_INPROGRESS : refuse(posted.error(), pieces_.front().target.window_id());
 }
@@ -70,8 +70,8 @@ ucs_status_t Endpoint::post_admitted(Direction direction, uct_completion_t* done
 ucs_status_t Endpoint::complete_from_progress(uct_completion_t& done)
 {
     transfers_.submit();
-    transfers_.complete_after_all(done);
-    backlog_.ask_for_progress();
+    transfers_.complete_after_all(done, uct::WorkKind::operation);
+    progress_link_.join();
     return UCS_INPROGRESS;
 }
 
@@ -91,21 +91,21 @@ ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* done)
 {
     const bool cancels = kind == uct::FlushKind::cancel;
     transfers_.submit();
-    if (!cancels && backlog_.blocks_new_work()) {
+    if (!cancels && pending_.blocks_new_work()) {
         return UCS_ERR_NO_RESOURCE;
     }
     if (transfers_.is_idle()) {
         return cancels ? UCS_OK : transfers_.failure();
     }
     if (done != nullptr) {
-        transfers_.complete_after_all(*done);
+        transfers_.complete_after_all(*done, uct::WorkKind::flush);
     }
     return UCS_INPROGRESS;
 }
 
 ucs_status_t Endpoint::fence()
 {
-    backlog_.note_fence();
+    pending_.note_fence();
     hold_later_operations();
     return UCS_OK;
 }
@@ -120,23 +120,19 @@ void Endpoint::check_peer() noexcept
 {
     if (!owner_->is_alive()) {
         transfers_.fail(UCS_ERR_CONNECTION_RESET);
-        backlog_.ask_for_progress();
+        progress_link_.join();
     }
 }
 
 unsigned Endpoint::resume()
 {
     constexpr unsigned max_completions = 256;
-    const auto& waiting = iface_.waiting();
+    const auto& waiting = iface_.progress_list();
     const bool was_busy = !transfers_.is_idle();
     transfers_.submit();
     unsigned events = 0;
-    for (; events < max_completions; ++events) {
-        uct_completion_t* done = transfers_.take_finished();
-        if (done == nullptr) {
-            break;
-        }
-        uct::complete(*done, transfers_.failure());
+    for (; events < max_completions && transfers_.has_finished(); ++events) {
+        transfers_.complete_oldest();
         if (!waiting.visited_survives()) {
             return events + 1;
         }
@@ -148,18 +144,18 @@ unsigned Endpoint::resume()
         call_error_handler(transfers_.failure());
         return events + 1;
     }
-    const std::optional<unsigned> turns =
-        backlog_.run([this] { return is_ready(); }, [this] { hold_later_operations(); });
-    if (turns && backlog_.empty() && transfers_.is_idle() &&
+    const auto run =
+        pending_.run([this] { return is_ready(); }, [this] { hold_later_operations(); });
+    if (run && pending_.empty() && transfers_.is_idle() &&
         (transfers_.failure() == UCS_OK || failure_told_)) {
-        backlog_.rest();
+        progress_link_.leave();
     }
-    return events + turns.value_or(1);
+    return events + (run ? run->turns : 1);
 }
 
 bool Endpoint::arm(const std::shared_ptr<const Alarm>& alarm)
 {
-    return transfers_.arm(alarm) && (backlog_.empty() || !is_ready());
+    return transfers_.arm(alarm) && (pending_.empty() || !is_ready());
 }
 
 }  // namespace zipc::cuda

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cuda/iface.h"
-#include "uct/backlog.h"
 #include "uct/endpoint_thunks.h"
+#include "uct/pending_queue.h"
 
 namespace zipc::cuda {
 
@@ -41,16 +41,17 @@ public:
     ucs_status_t flush(uct::FlushKind kind, uct_completion_t* done);
     ucs_status_t fence();
     void check_peer() noexcept;
-    [[nodiscard]] bool has_untold_loss() const noexcept
+    [[nodiscard]] bool has_unreported_loss() const noexcept
     {
         return transfers_.failure() == UCS_OK && !owner_->is_alive();
     }
 
     ucs_status_t queue(uct_pending_req_t& request) noexcept
     {
-        return backlog_.add(request, is_ready());
+        progress_link_.join();
+        return pending_.add(request, is_ready());
     }
-    uct_pending_req_t* take_queued() noexcept { return backlog_.take(); }
+    uct_pending_req_t* take_queued() noexcept { return pending_.take(); }
 
     // Submits, completes, and runs queued requests.
     unsigned resume();
@@ -59,14 +60,15 @@ public:
     [[nodiscard]] bool arm(const std::shared_ptr<const Alarm>& alarm);
 
 private:
-    Endpoint(Iface& iface, const IfaceAddress& peer, std::shared_ptr<Owner> owner)
+    Endpoint(Iface& iface, const IfaceAddress& peer, std::shared_ptr<Peer> owner)
         : EndpointBase(peer),
           iface_(iface),
           owner_(std::move(owner)),
           counters_(owner_->name()),
           access_(owner_->id()),
           transfers_(iface.runtime(), iface.streams(), counters_, iface.next_home_channel()),
-          backlog_(iface.waiting(), *this)
+          pending_(iface.progress_list()),
+          progress_link_(iface.progress_list(), *this)
     {
     }
 
@@ -75,7 +77,7 @@ private:
     ucs_status_t post(Direction direction, const ForEachPiece& for_each_piece,
                       uct_completion_t* done)
     {
-        if (backlog_.blocks_new_work() || !is_ready()) {
+        if (pending_.blocks_new_work() || !is_ready()) {
             return UCS_ERR_NO_RESOURCE;
         }
         pieces_.clear();
@@ -97,14 +99,15 @@ private:
     [[nodiscard]] bool is_ready() noexcept;
 
     Iface& iface_;
-    const std::shared_ptr<Owner> owner_;
+    const std::shared_ptr<Peer> owner_;
     Counters counters_;
     uct::AccessCheck<RemoteKey> access_;
     TransferQueue transfers_;
     std::vector<Piece> pieces_;  // Of the operation being posted.
     bool fenced_ = false;
     bool failure_told_ = false;
-    uct::Backlog<Endpoint> backlog_;
+    uct::PendingQueue<Endpoint> pending_;
+    uct::ProgressList<Endpoint>::Link progress_link_;
 };
 
 }  // namespace zipc::cuda

@@ -1,8 +1,8 @@
 #include "cuda/iface.h"
 
-#include "cuda/bandwidth.h"
+#include "cuda/driver/bandwidth.h"
+#include "cuda/driver/submit.h"
 #include "cuda/endpoint.h"
-#include "cuda/submit.h"
 
 namespace zipc::cuda {
 
@@ -16,13 +16,13 @@ Result<std::unique_ptr<Iface>> Iface::open(Domain& domain)
 }
 
 Iface::Iface(std::shared_ptr<Runtime> runtime, Alarm alarm)
-    : IfaceBase(*runtime->node),
+    : IfaceBase(*runtime->process, runtime->process->address(runtime->process->new_iface_id())),
       runtime_(std::move(runtime)),
       offers_device_api_(!runtime_->cuda_ipc.is_in_use()),
       bytes_per_second_(runtime_->settings.bytes_per_second ? *runtime_->settings.bytes_per_second
                                                             : estimate_bandwidth_between_gpus()),
       alarm_(std::make_shared<const Alarm>(std::move(alarm))),
-      departures_(node(), *alarm_),
+      failure_detector_(process(), *alarm_),
       streams_(*runtime_)
 {
 }
@@ -59,7 +59,7 @@ uct::Estimate Iface::estimate(abi::Operation operation) const noexcept
 // host.
 Outcome Iface::check_suits(const IfaceAddress& peer) const
 {
-    if (peer.process != node().id()) {
+    if (peer.process != process().id()) {
         return Done{};
     }
     if (peer.iface == address().iface) {
@@ -107,17 +107,17 @@ Result<Address> Iface::device_endpoint() const
 
 unsigned Iface::progress()
 {
-    if (departures_.are_due()) {
-        departures_.review<Endpoint>(*this);
+    if (failure_detector_.is_due()) {
+        failure_detector_.review<Endpoint>(*this);
     }
-    return waiting_.empty() ? 0 : waiting_.resume_all();
+    return progress_list_.empty() ? 0 : progress_list_.resume_all();
 }
 
 bool Iface::arm()
 {
-    alarm_->sound_after(departures_.longest_nap().value_or(Alarm::never));
-    bool may_sleep = !departures_.has_news();
-    for (Endpoint* endpoint : waiting_) {
+    alarm_->fire_after(failure_detector_.longest_sleep().value_or(Alarm::never));
+    bool may_sleep = !failure_detector_.has_news();
+    for (Endpoint* endpoint : progress_list_) {
         may_sleep &= endpoint->arm(alarm_);
     }
     return may_sleep;
@@ -130,7 +130,7 @@ ucs_status_t Iface::flush(uct_completion_t* done)
         return UCS_ERR_UNSUPPORTED;
     }
     bool busy = false;
-    for (Endpoint* endpoint : waiting_) {
+    for (Endpoint* endpoint : progress_list_) {
         busy |= endpoint->flush(uct::FlushKind::cancel, nullptr) == UCS_INPROGRESS;
     }
     return busy ? UCS_INPROGRESS : UCS_OK;
@@ -138,7 +138,7 @@ ucs_status_t Iface::flush(uct_completion_t* done)
 
 ucs_status_t Iface::fence()
 {
-    for (Endpoint* endpoint : waiting_) {
+    for (Endpoint* endpoint : progress_list_) {
         endpoint->fence();
     }
     return UCS_OK;

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "cuda/domain.h"
-#include "cuda/transfer_queue.h"
-#include "uct/departures.h"
-#include "uct/waiting_list.h"
+#include "cuda/rma/transfer_queue.h"
+#include "uct/peer_failure_detector.h"
+#include "uct/progress_list.h"
 
 namespace zipc::cuda {
 
@@ -17,7 +17,7 @@ public:
 
     static constexpr const char* device_name = "cuda";
     static constexpr const char* title = "zipc_cuda transport";
-    static constexpr bool runs_errands = false;
+    static constexpr bool serves_requests = false;
     static constexpr std::size_t max_scattered_pieces = Batch::max_copies;
 
     static Result<std::unique_ptr<Iface>> open(Domain& domain);
@@ -36,7 +36,7 @@ public:
 
     unsigned progress();
     [[nodiscard]] bool arm();
-    [[nodiscard]] const Alarm& alarm() const noexcept { return *alarm_; }
+    [[nodiscard]] const Descriptor& event_file() const noexcept { return alarm_->file(); }
     ucs_status_t flush(uct_completion_t* done);
     ucs_status_t fence();
 
@@ -47,7 +47,7 @@ public:
     [[nodiscard]] Channel next_home_channel() noexcept { return Channel{endpoints_made_++}; }
 
     // Every endpoint with work outstanding is on it.
-    [[nodiscard]] uct::WaitingList<Endpoint>& waiting() noexcept { return waiting_; }
+    [[nodiscard]] uct::ProgressList<Endpoint>& progress_list() noexcept { return progress_list_; }
 
 private:
     Iface(std::shared_ptr<Runtime> runtime, Alarm alarm);
@@ -56,10 +56,10 @@ private:
     const bool offers_device_api_;
     const double bytes_per_second_;
     const std::shared_ptr<const Alarm> alarm_;
-    uct::Departures departures_;
+    uct::PeerFailureDetector failure_detector_;
     Streams streams_;
     std::uint32_t endpoints_made_ = 0;
-    uct::WaitingList<Endpoint> waiting_;
+    uct::ProgressList<Endpoint> progress_list_;
 };
 
 }  // namespace zipc::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "host/remote_key.h"
+#include "host/mem/remote_key.h"
+#include "host/target/connection_service.h"
 #include "uct/objects.h"
 
 namespace zipc::host {
@@ -20,9 +21,17 @@ public:
 
     static bool is_available(uct::Purpose /*purpose*/) noexcept { return true; }
 
-    explicit Domain(std::shared_ptr<Runtime> runtime) noexcept : runtime_(std::move(runtime)) {}
+    explicit Domain(std::shared_ptr<Runtime> runtime)
+        : runtime_(std::move(runtime)), connections_(ConnectionService::shared(runtime_))
+    {
+    }
 
     [[nodiscard]] const std::shared_ptr<Runtime>& runtime() const noexcept { return runtime_; }
+
+    [[nodiscard]] const std::shared_ptr<ConnectionService>& connections() const noexcept
+    {
+        return connections_;
+    }
 
     Result<std::unique_ptr<Window>> allocate(std::size_t length, std::optional<Address> fixed)
     {
@@ -36,6 +45,7 @@ public:
 
 private:
     const std::shared_ptr<Runtime> runtime_;
+    const std::shared_ptr<ConnectionService> connections_;
 };
 
 }  // namespace zipc::host

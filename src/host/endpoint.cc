@@ -8,70 +8,80 @@ namespace zipc::host {
 
 Result<std::unique_ptr<Endpoint>> Endpoint::connect(Iface& iface, const IfaceAddress& peer)
 {
-    auto owner = iface.node().owner(peer.process);
-    if (!owner) {
-        return owner.error();
+    auto connection = Connection::open(iface.process(), peer);
+    if (!connection) {
+        return connection.error();
     }
-    auto outbox = Outbox::open(**owner, peer.iface, iface.node().timeout());
-    if (!outbox) {
-        return outbox.error();
-    }
-    auto line = Line::open(iface.node(), std::move(*owner), peer.iface);
-    if (!line) {
-        return line.error();
-    }
-    return std::unique_ptr<Endpoint>(
-        new Endpoint(iface, peer, std::move(*outbox), std::move(*line)));
+    return std::unique_ptr<Endpoint>(new Endpoint(iface, peer, std::move(*connection)));
+}
+
+Endpoint::Endpoint(Iface& iface, const IfaceAddress& peer, Connection connection)
+    : EndpointBase(peer),
+      iface_(iface),
+      connection_(std::move(connection)),
+      counters_(connection_.peer().name()),
+      mapped_(peer.process, iface.worker_state().runtime.copier, iface.worker_state().mappings,
+              counters_),
+      am_(connection_.layout().messages, connection_.bulk_area(), iface.ring_budget()),
+      rma_(iface.worker_state(), connection_, counters_),
+      pending_transfers_(iface.progress_list()),
+      pending_messages_(iface.progress_list()),
+      progress_link_(iface.progress_list(), *this),
+      unfenced_link_(iface.unfenced(), *this)
+{
 }
 
 Endpoint::~Endpoint()
 {
     guarded([this] {
-        while (transfers_.cancel(), transfers_.owner_holds_a_part()) {
+        while (rma_.cancel(), !rma_.has_ended_all()) {
             std::this_thread::sleep_for(std::chrono::microseconds(50));
         }
-        while (transfers_.has_finished()) {
-            transfers_.ledger().complete_oldest();
+        while (rma_.has_finished()) {
+            rma_.queue().complete_oldest();
         }
     });
 }
 
-void Endpoint::take_stock() noexcept
+// With tracing on, the fast path stays closed. So it has no trace line to pay for.
+void Endpoint::update_state() noexcept
 {
     if (!is_idle()) {
-        backlog_.ask_for_progress();
+        progress_link_.join();
     }
-    if (unlikely(transfers_.ledger().has_unreported())) {
+    if (unlikely(rma_.queue().has_unreported())) {
         iface_.note_unreported_failure();
     }
-    has_refused_emulation_ = has_refused_emulation_ && (!backlog_.empty() || backlog_.is_running());
-    is_clear_ = transfers_.is_quiet() && backlog_.empty() && !awaited_messages_;
+    is_fast_path_open_ = rma_.has_moved_all() && pending_transfers_.empty() &&
+                         !transfers_wait_for_ &&
+                         ucs_global_opts.log_component.log_level < UCS_LOG_LEVEL_TRACE;
 }
 
 ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* done)
 {
     const bool cancels = kind == uct::FlushKind::cancel;
-    iface_.bench().pace.note_pause();
+    iface_.worker_state().batching.end_run();
     if (cancels) {
-        transfers_.cancel();
+        rma_.cancel();
         static_cast<void>(take_unreported_failure());
-    } else if (!is_clear_) {
-        transfers_.wait_briefly();
+    } else if (!is_fast_path_open_) {
+        rma_.advance();
+        static_cast<void>(rma_.requests().poll_briefly());
     }
     const bool is_flushed = try_to_flush();
-    if (!cancels && (backlog_.blocks_new_work() || backlog_.is_out_of_turn())) {
-        return out_of_room(std::nullopt);
+    if (!cancels && (pending_messages_.blocks_new_work() || !pending_transfers_.empty())) {
+        return defer_message(std::nullopt);
     }
-    backlog_.end_turn();
+    finish_running_request();
     if (!is_flushed) {
         if (done != nullptr) {
-            transfers_.complete_after_all(*done, Ledger::Kind::flush);
+            rma_.complete_after_all(*done, WorkKind::flush);
         }
         return UCS_INPROGRESS;
     }
     // A receiver that closed in good order has chosen to leave the rest unread.
-    if (!cancels && !transfers_.owner().is_alive() && !outbox_.receiver_closed() &&
-        !outbox_.writer().is_drained()) {
+    if (!cancels && !connection_.peer().is_alive() && !connection_.control().receiver_closed &&
+        !am_.is_drained()) {
         return report_lost_messages();
     }
     __sync_synchronize();
@@ -80,13 +90,13 @@ ucs_status_t Endpoint::flush(uct::FlushKind kind, uct_completion_t* done)
 
 bool Endpoint::try_to_flush()
 {
-    if (likely(is_clear_ && transfers_.ledger().empty())) {
+    if (likely(is_fast_path_open_ && rma_.queue().empty())) {
         return true;
     }
-    transfers_.advance();
-    transfers_.press_owner();
-    take_stock();
-    return transfers_.is_over() && transfers_.ledger().empty();
+    rma_.advance();
+    rma_.requests().make_sure_of_service();
+    update_state();
+    return rma_.has_ended_all() && rma_.queue().empty();
 }
 
 // On UCX's own shared memory, a put that ends with its call has landed. Programs rely on that when
@@ -94,170 +104,224 @@ bool Endpoint::try_to_flush()
 ucs_status_t Endpoint::fence()
 {
     hold_later_operations();
-    if (unlikely(transfers_.has_posted_put())) {
+    if (unlikely(rma_.has_posted_put())) {
         iface_.wait_until([this] {
-            transfers_.advance();
-            transfers_.press_owner();
-            return !transfers_.has_posted_put();
+            rma_.advance();
+            rma_.requests().make_sure_of_service();
+            return !rma_.has_posted_put();
         });
     }
     __sync_synchronize();
     return UCS_OK;
 }
 
-// A queued transfer must not wait here for queued messages, which need the peer's application. It
-// may overtake them, unless they may stand for transfers themselves.
 bool Endpoint::try_to_end_transfers(Callbacks callbacks)
 {
-    transfers_.advance();
-    last_refusal_ = Refusal::message;
-    if (callbacks == Callbacks::allowed && iface_.belongs_to_ucp() &&
-        !backlog_.run_past_refusals(
-            [this] { return last_refusal_ == Refusal::message && !has_refused_emulation_; })) {
+    rma_.advance();
+    const bool runs_pending = callbacks == Callbacks::allowed && iface_.belongs_to_ucp();
+    if (runs_pending && !run_pending_transfers()) {
         return true;
     }
-    transfers_.advance();
-    transfers_.press_owner();
-    take_stock();
-    return transfers_.is_over() && (backlog_.empty() || last_refusal_ != Refusal::transfer);
+    rma_.advance();
+    rma_.requests().make_sure_of_service();
+    update_state();
+    return rma_.has_ended_all() && (!runs_pending || pending_transfers_.empty());
 }
 
 void Endpoint::hold_later_operations()
 {
-    if (!is_clear_) {
-        transfers_.advance();
+    unfenced_link_.leave();
+    if (!is_fast_path_open_) {
+        rma_.advance();
+        rma_.fence();
     }
-    if (queue_may_emulate() || !outbox_.writer().has_handled(after_last_emulation_)) {
-        awaited_messages_ = after_last_emulation_;
-        is_clear_ = false;
+    has_pending_emulation_ = has_pending_emulation_ && !pending_messages_.empty();
+    const bool may_emulate =
+        !pending_messages_.empty() && (has_pending_emulation_ || !iface_.belongs_to_ucp());
+    if (may_emulate || !am_.has_handled(after_last_emulation_)) {
+        transfers_wait_for_ = after_last_emulation_;
+        is_fast_path_open_ = false;
     }
-    awaits_transfers_ = !backlog_.empty() || !transfers_.is_quiet() || transfers_.has_revoked_put();
+    messages_wait_for_transfers_ =
+        has_pending() || !rma_.has_moved_all() || rma_.requests().has_revoked_put();
 }
 
-// A fence stays while requests are queued, since it may lie behind any of them.
+// A fence stays while messages are pending, since it may lie behind any of them.
 
-bool Endpoint::pass_transfer_fence() noexcept
+bool Endpoint::pass_fence_behind_transfers() noexcept
 {
     // UCP's message behind the fence says that the put has landed. So the endpoint fails instead,
     // as a queue pair does after an access error.
-    if (transfers_.has_revoked_put()) {
-        failure_due_ = !failed_;
-        backlog_.ask_for_progress();
+    if (rma_.requests().has_revoked_put()) {
+        state_ = state_ == State::connected ? State::failing : state_;
+        progress_link_.join();
         return false;
     }
-    const bool passes = transfers_.is_quiet();
-    awaits_transfers_ = !passes || !backlog_.empty();
+    const bool passes = rma_.has_moved_all() && pending_transfers_.empty();
+    messages_wait_for_transfers_ = !passes || !pending_messages_.empty();
     return passes;
 }
 
-bool Endpoint::is_past_message_fence() noexcept
+bool Endpoint::pass_fence_behind_messages() noexcept
 {
-    if (likely(!awaited_messages_)) {
+    if (likely(!transfers_wait_for_)) {
         return true;
     }
-    if (!outbox_.writer().has_handled(*awaited_messages_) && !receiver_is_gone()) {
+    if (!am_.has_handled(*transfers_wait_for_) && !receiver_is_gone()) {
         return false;
     }
-    if (backlog_.empty()) {
-        awaited_messages_.reset();
+    if (pending_messages_.empty()) {
+        transfers_wait_for_.reset();
     }
     return true;
 }
 
-bool Endpoint::can_send() noexcept
+ucs_status_t Endpoint::queue(uct_pending_req_t& request) noexcept
 {
-    return failed_ || outbox_.writer().has_room_for_long();
+    const ucs_status_t status = last_deferral_ == Deferral::transfer
+                                    ? pending_transfers_.add(request, rma_.has_moved_all())
+                                    : pending_messages_.add(request, defers_nothing());
+    if (status == UCS_OK) {
+        progress_link_.join();
+        is_fast_path_open_ = is_fast_path_open_ && pending_transfers_.empty();
+    }
+    return status;
 }
 
-// Whether the oldest queued request has a chance. Unless it has shown itself to be a message, it
-// must not wait for the peer's application to read any.
-bool Endpoint::may_try_queue() noexcept
+uct_pending_req_t* Endpoint::take_queued() noexcept
 {
-    queue_awaits_ring_ = queue_awaits_ring_ && !can_send();
-    return !queue_awaits_ring_ && is_past_message_fence() && transfers_.has_room();
+    pending_messages_need_room_ = false;
+    return pending_transfers_.empty() ? pending_messages_.take() : pending_transfers_.take();
 }
 
-// Whether every kind of operation would go ahead, or fail, were it not for the queue.
-bool Endpoint::refuses_nothing() noexcept
+// Whether the oldest of them has a chance. Unless it has shown itself to be a message, it must not
+// wait for the peer's application to read any.
+bool Endpoint::may_try_pending_messages() noexcept
 {
-    return can_send() && may_try_queue() && transfers_.is_quiet() &&
-           !(failure_due_ && transfers_.has_revoked_put());
+    pending_messages_need_room_ = pending_messages_need_room_ && !can_send();
+    return !pending_messages_need_room_ && pass_fence_behind_messages();
+}
+
+// Whether every kind of operation would go ahead, or fail, were it not for the pending messages.
+bool Endpoint::defers_nothing() noexcept
+{
+    return can_send() && may_try_pending_messages() && rma_.has_moved_all() &&
+           pending_transfers_.empty() && !(is_failing() && rma_.requests().has_revoked_put());
 }
 
 bool Endpoint::may_sleep()
 {
     const bool was_idle = is_idle();
-    transfers_.advance();
-    transfers_.press_owner();
-    const bool has_news = transfers_.has_finished() || (!was_idle && is_idle()) || failure_due_;
-    return !has_news && (backlog_.empty() ? !was_idle : !refuses_nothing());
+    rma_.advance();
+    rma_.requests().make_sure_of_service();
+    if (rma_.has_finished() || (!was_idle && is_idle()) || is_failing() ||
+        (!pending_transfers_.empty() && rma_.has_moved_all())) {
+        return false;
+    }
+    return pending_messages_.empty() ? !was_idle : !defers_nothing();
 }
 
 void Endpoint::check_peer() noexcept
 {
-    if (has_untold_loss()) {
-        failure_due_ = true;
-        backlog_.ask_for_progress();
+    if (has_unreported_loss()) {
+        ZIPC_DEBUG("the endpoint to pid %d fails", connection_.peer().rpc().pid());
+        state_ = State::failing;
+        progress_link_.join();
     }
 }
 
-// Gives the number of events, or nothing if a completion destroyed the endpoint. Returning that
-// through memory would take longer than all else here.
+// These three give the number of events, or nothing if a callback destroyed the endpoint.
+
+// Inline, since returning its result through memory would take longer than all else here.
 [[gnu::always_inline]] inline std::optional<unsigned> Endpoint::run_completions()
 {
     constexpr unsigned max_completions = 256;
-    constexpr unsigned resumptions_per_look = 16;  // At the owner's pulse, which takes a clock.
     if (is_idle()) {
         return 0;
     }
-    const auto& waiting = iface_.waiting();
-    transfers_.advance();
-    if (++resumptions_ % resumptions_per_look == 0) {
-        transfers_.press_owner();
+    const auto& list = iface_.progress_list();
+    rma_.advance();
+    if (is_time_to_look_at_target()) {
+        rma_.requests().make_sure_of_service();
     }
     unsigned events = 0;
-    for (; events < max_completions && transfers_.has_finished(); ++events) {
-        transfers_.ledger().complete_oldest();
-        if (!waiting.visited_survives()) {
+    for (; events < max_completions && rma_.has_finished(); ++events) {
+        rma_.queue().complete_oldest();
+        if (!list.visited_survives()) {
             return std::nullopt;
         }
     }
-    if (unlikely(!transfers_.owner().is_alive())) {
+    if (unlikely(!connection_.peer().is_alive())) {
         check_peer();
     }
     // Becoming idle is an event for whoever polls a flush, though no completion was asked for.
     return std::max(events, is_idle() ? 1U : 0U);
 }
 
-unsigned Endpoint::resume()
+// A request may go on to a message, as a rendezvous put does. It then changes queues, so that it
+// holds up no transfer.
+std::optional<unsigned> Endpoint::run_pending_transfers()
+{
+    const Deferral before = std::exchange(last_deferral_, Deferral::transfer);
+    const auto run = pending_transfers_.run([this] { return rma_.has_room(); }, [] {});
+    if (!run) {
+        return std::nullopt;
+    }
+    if (std::exchange(last_deferral_, before) == Deferral::message && run->was_refused) {
+        pending_messages_.add(*pending_transfers_.take(), false);
+        return run->turns + 1;
+    }
+    return run->turns;
+}
+
+std::optional<unsigned> Endpoint::run_pending()
+{
+    const std::optional<unsigned> transfers = run_pending_transfers();
+    if (!transfers) {
+        return std::nullopt;
+    }
+    const auto fence = transfers_wait_for_;
+    const auto messages =
+        pending_messages_.run([this] { return may_try_pending_messages(); }, [] {});
+    if (!messages) {
+        return std::nullopt;
+    }
+    // The last request lifts the fence as it runs. If it is back in the queue, so is the fence.
+    if (!transfers_wait_for_ && !pending_messages_.empty()) {
+        transfers_wait_for_ = fence;
+    }
+    return *transfers + messages->turns;
+}
+
+unsigned Endpoint::resume_in_full()
 {
     const std::optional<unsigned> completions = run_completions();
     if (!completions) {
         return 1;
     }
-    if (!backlog_.empty() && !outbox_.writer().has_room_for_long()) {
+    if (!pending_messages_.empty() && !am_.has_room_for_long()) {
         check_peer();
     }
-    // Before 1.16, UCP never ends an atomic that it purges. So the queue gets to fail by itself
-    // first. That takes room for requests, which a peer that has only just died may still hold.
-    const bool is_ending = failure_due_ && is_idle();
-    if (is_ending && (backlog_.empty() || has_tried_queue_)) {
-        failure_due_ = false;
-        failed_ = true;
-        const bool is_uneventful = transfers_.has_revoked_put() || outbox_.writer().is_drained() ||
-                                   (outbox_.receiver_closed() && backlog_.empty());
+    // Requests to a peer that has only just died still take up room, until they are collected.
+    const bool is_ending = is_failing() && is_idle();
+    if (is_ending && (!has_pending() || state_ == State::pending_retried)) {
+        state_ = State::failed;
+        const bool is_uneventful = rma_.requests().has_revoked_put() || am_.is_drained() ||
+                                   (connection_.control().receiver_closed && !has_pending());
         call_error_handler(is_uneventful ? UCS_ERR_CONNECTION_RESET : report_lost_messages());
         return *completions + 1;
     }
-    const std::optional<unsigned> turns = backlog_.run([this] { return may_try_queue(); }, [] {});
+    const std::optional<unsigned> turns = has_pending() ? run_pending() : 0;
     if (!turns) {
         return *completions + 1;
     }
-    has_tried_queue_ = has_tried_queue_ || (is_ending && *turns < decltype(backlog_)::max_turns);
-    if (backlog_.empty() && !failure_due_ && is_idle()) {
-        backlog_.rest();
+    if (is_ending && *turns == 0) {
+        state_ = State::pending_retried;
     }
-    take_stock();
+    if (!has_pending() && !is_failing() && is_idle()) {
+        progress_link_.leave();
+    }
+    update_state();
     return *completions + *turns;
 }
 

@@ -9,24 +9,34 @@ namespace zipc::host {
 
 Result<std::unique_ptr<Iface>> Iface::open(Domain& domain)
 {
-    auto inbox = Inbox::make();
-    auto bell = SharedMemory::make("zipc-bell", sizeof(Bell));
-    if (!inbox || !bell) {
-        return inbox ? bell.error() : inbox.error();
+    auto listener = domain.connections()->listen();
+    if (!listener) {
+        return listener.error();
     }
-    return std::unique_ptr<Iface>(new Iface(domain.runtime(), std::move(*inbox), std::move(*bell)));
+    const LocalProcess& process = *domain.runtime()->process;
+    auto event = WorkerEvent::open(process.wakeup_name(process.id(), (*listener)->address().iface),
+                                   (*listener)->alarm());
+    if (!event) {
+        (*listener)->close();
+        return event.error();
+    }
+    return std::unique_ptr<Iface>(new Iface(domain, std::move(*listener), std::move(*event)));
 }
 
-Iface::Iface(std::shared_ptr<Runtime> runtime, std::unique_ptr<Inbox> inbox, SharedMemory bell)
-    : IfaceBase(*runtime->node),
-      runtime_(std::move(runtime)),
+Iface::Iface(Domain& domain, std::shared_ptr<Listener> listener, WorkerEvent event)
+    : IfaceBase(*domain.runtime()->process, listener->address()),
+      runtime_(domain.runtime()),
+      connections_(domain.connections()),
       is_beside_xpmem_(uct::has_open_domain("xpmem")),
-      farewell_([this] { node().announce_closing(); }),
-      inbox_(std::move(inbox)),
-      departures_(node(), inbox_->alarm()),
-      errands_(*runtime_, address().iface, std::move(bell)),
-      bench_(*runtime_, errands_),
-      listed_(runtime_->post_office.add(address().iface, *inbox_))
+      listener_(std::move(listener)),
+      closes_listener_([this] {
+          listener_->close();
+          process().announce_closing();
+      }),
+      event_(std::move(event)),
+      failure_detector_(process(), listener_->alarm()),
+      poller_(*runtime_, *listener_),
+      worker_state_(*runtime_, [this] { poller_.serve_while_waiting(); })
 {
 }
 
@@ -46,10 +56,10 @@ void Iface::fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept
                  UCT_IFACE_FLAG_GET_SHORT | UCT_IFACE_FLAG_GET_BCOPY | UCT_IFACE_FLAG_GET_ZCOPY |
                  UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
                  UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_ATOMIC_CPU;
-    uct::fill_limits(cap.put, UINT_MAX, Workbench::max_buffered, SIZE_MAX);
-    uct::fill_limits(cap.get, UINT_MAX, Workbench::max_buffered, SIZE_MAX);
-    uct::fill_limits(cap.am, RingLayout::max_short, RingLayout::max_long, RingLayout::max_long);
-    cap.am.max_hdr = RingLayout::max_long;
+    uct::fill_limits(cap.put, UINT_MAX, WorkerState::max_buffered, SIZE_MAX);
+    uct::fill_limits(cap.get, UINT_MAX, WorkerState::max_buffered, SIZE_MAX);
+    uct::fill_limits(cap.am, MessageRing::max_short, MessageRing::max_long, MessageRing::max_long);
+    cap.am.max_hdr = MessageRing::max_long;
     cap.atomic32.op_flags = cap.atomic64.op_flags =
         UCS_BIT(UCT_ATOMIC_OP_ADD) | UCS_BIT(UCT_ATOMIC_OP_AND) | UCS_BIT(UCT_ATOMIC_OP_OR) |
         UCS_BIT(UCT_ATOMIC_OP_XOR);
@@ -57,42 +67,29 @@ void Iface::fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept
         cap.atomic64.op_flags | UCS_BIT(UCT_ATOMIC_OP_SWAP) | UCS_BIT(UCT_ATOMIC_OP_CSWAP);
 }
 
-// UCP asks once for all keys and paths, and models neither batching nor a second core. So these are
-// not the costs of any one path: they put UCP's thresholds where the protocols were measured to
-// cross.
+// UCP asks once for all keys and paths. So transfers are priced on private memory, which most
+// programs use.
 uct::Estimate Iface::estimate(abi::Operation operation) const noexcept
 {
-    constexpr double latency = 75e-9;
-    constexpr double call = 8e-9;
-    constexpr double one_copy = 16e9;
-
-    // Rendezvous from about 64 KiB. Below, two cores' copies through the ring beat the kernel's
-    // one.
-    constexpr double zero_copy = 6e-6;
-
-    // Zero-copy puts and gets from about 2 KiB. They end later, but only they can be batched.
-    constexpr double saved_by_buffering = 400e-9;
-    constexpr double short_put_rate = 2 * KiB / zero_copy;
-
+    using namespace tuning::cost;
     switch (operation) {
     case abi::Operation::am_bcopy:
     case abi::Operation::am_zcopy:
-        return {2 * call, 2 * call, latency, one_copy};
+        return {2 * call, 2 * call, latency, ring_rate};
     case abi::Operation::put_short:
         return {call, call, latency, short_put_rate};
-    case abi::Operation::put_bcopy:
-        return {zero_copy, 0, latency, one_copy / 2};
     case abi::Operation::get_bcopy:
-        return {zero_copy - saved_by_buffering, 0, latency, one_copy / 2};
+        return {kernel_transfer - completion, 0, latency, kernel_rate};
+    case abi::Operation::put_bcopy:
     case abi::Operation::put_zcopy:
     case abi::Operation::get_zcopy:
-        return {zero_copy, 0, latency, one_copy};
+        return {kernel_transfer, 0, latency, kernel_rate};
     case abi::Operation::unspecified:
         // UCP is choosing lanes. xpmem maps any memory, so it is to keep those for small puts, gets
         // and atomics. By bandwidth, zipc still takes cma's.
-        return {call, call, is_beside_xpmem_ ? 2 * latency : latency, one_copy};
+        return {call, call, is_beside_xpmem_ ? 2 * latency : latency, ring_rate};
     default:
-        return {call, call, latency, one_copy};
+        return {call, call, latency, ring_rate};
     }
 }
 
@@ -100,10 +97,15 @@ uct::Estimate Iface::estimate(abi::Operation operation) const noexcept
 // InfiniBand, for every atomic. So all earlier transfers must have taken effect when it returns.
 ucs_status_t Iface::fence()
 {
-    if (!waiting_.empty()) {
+    if (!progress_list_.empty()) {
         wait_until([this] { return try_to_end_transfers(); });
     }
-    for_each_endpoint<Endpoint>([](Endpoint& endpoint) { endpoint.hold_later_operations(); });
+    for (Endpoint* endpoint : progress_list_) {
+        endpoint->hold_later_operations();
+    }
+    while (!unfenced_.empty()) {
+        (*unfenced_.begin())->hold_later_operations();
+    }
     __sync_synchronize();
     return UCS_OK;
 }
@@ -112,23 +114,23 @@ bool Iface::try_to_end_transfers()
 {
     using Callbacks = Endpoint::Callbacks;
     if (in_progress) {
-        return std::all_of(waiting_.begin(), waiting_.end(), [](Endpoint* endpoint) {
+        return std::all_of(progress_list_.begin(), progress_list_.end(), [](Endpoint* endpoint) {
             return endpoint->try_to_end_transfers(Callbacks::forbidden);
         });
     }
     in_progress = true;
     const Subscription ends_progress([this] { in_progress = false; });
-    return 0 == waiting_.visit_all([](Endpoint& endpoint) {
+    return 0 == progress_list_.visit_all([](Endpoint& endpoint) {
         return endpoint.try_to_end_transfers(Callbacks::allowed) ? 0U : 1U;
     });
 }
 
 ucs_status_t Iface::flush(uct_completion_t* done)
 {
-    bench_.pace.note_pause();
+    worker_state_.batching.end_run();
     bool is_flushed = true;
-    for (Endpoint* endpoint : waiting_) {
-        is_flushed = endpoint->try_to_flush() && !endpoint->has_queue() && is_flushed;
+    for (Endpoint* endpoint : progress_list_) {
+        is_flushed = endpoint->try_to_flush() && !endpoint->has_pending() && is_flushed;
     }
     if (!is_flushed) {
         return done == nullptr ? UCS_INPROGRESS : UCS_ERR_UNSUPPORTED;
@@ -146,71 +148,84 @@ ucs_status_t Iface::flush(uct_completion_t* done)
 
 inline unsigned Iface::receive()
 {
-    return inbox_->poll([this](uct::AmId id, Bytes message) {
-        bench_.counters.add(Counter::am_received_bytes, message.size);
+    return poller_.receive([this](uct::AmId id, Bytes message) {
+        worker_state_.counters.add(Counter::am_received_bytes, message.size);
+        ZIPC_TRACE("received message %llu of %zu bytes", raw(id), message.size);
         deliver(id, message);
     });
 }
 
 // What a peer sent before it went is delivered before its loss is reported.
-unsigned Iface::hear_last_words()
+unsigned Iface::drain_dead_peers()
 {
-    constexpr unsigned polls_to_empty_a_ring = RingLayout::slot_count / RingReader::max_batch + 1;
-    inbox_->look_everywhere();
+    constexpr unsigned polls_to_empty_a_ring = MessageRing::slot_count / AmReceiver::max_batch + 1;
+    poller_.activate_all();
     unsigned messages = 0;
     for (unsigned polls = 0; polls < polls_to_empty_a_ring; ++polls) {
         messages += receive();
     }
-    inbox_->drop_spent_rings();
     return messages;
 }
 
 [[gnu::flatten]] unsigned Iface::progress()
 {
-    unsigned messages = receive();
-    if (departures_.are_due() && departures_.review<Endpoint>(*this)) {
-        messages += hear_last_words();
+    unsigned messages = 0;
+    if (poller_.is_idle()) {
+        poller_.beat();
+    } else {
+        messages = receive();
+        const bool is_idle = messages == 0 && progress_list_.empty();
+        poller_.serve(is_idle ? Poller::Worker::idle : Poller::Worker::busy);
     }
-    run_errands();
-    bench_.pace.note_pause();
-    return likely(waiting_.empty()) ? messages : messages + resume_endpoints();
+    if (failure_detector_.is_due() && failure_detector_.review<Endpoint>(*this)) {
+        messages += drain_dead_peers();
+    }
+    worker_state_.batching.end_run();
+    return likely(progress_list_.empty()) ? messages : messages + resume_endpoints();
 }
 
 unsigned Iface::resume_endpoints()
 {
-    const unsigned events = waiting_.resume_all();
-    if (events != 0 || waiting_.empty()) {
+    const unsigned events = progress_list_.resume_all();
+    if (events != 0 || progress_list_.empty()) {
         held_up_since_.reset();
     }
     return events;
 }
 
-// Nothing announces room in a peer's ring or an answer to a request. So a worker that waits for one
-// naps, for a fraction of what it has waited already: no wakeup can be lost, and none comes very
-// late.
+// Nothing announces room in a peer's ring or the response to a request. So a worker that waits for
+// one sleeps for a fraction of what it has waited already: no wakeup can be lost, and none comes
+// very late.
 bool Iface::arm()
 {
-    using namespace std::chrono_literals;
-    constexpr Clock::duration shortest_nap = 10us;
-    constexpr Clock::duration longest_nap = 50ms;
-    std::optional<Clock::duration> nap;
-    if (!waiting_.empty()) {
+    const auto now = Clock::now();
+    std::optional<Clock::duration> limit = failure_detector_.longest_sleep();
+    const auto limit_to = [&limit](Clock::duration time) {
+        limit = std::max(std::min(limit.value_or(time), time), Clock::duration{1});
+    };
+    if (!progress_list_.empty()) {
         const auto may_sleep = [](Endpoint* endpoint) { return endpoint->may_sleep(); };
-        const auto now = Clock::now();
         held_up_since_ = held_up_since_.value_or(now);
-        nap = std::min((now - *held_up_since_) / 4, longest_nap);
-        if (!std::all_of(waiting_.begin(), waiting_.end(), may_sleep) || *nap < shortest_nap) {
+        const auto sleep =
+            std::min<Clock::duration>((now - *held_up_since_) / 4, tuning::max_sleep);
+        if (!std::all_of(progress_list_.begin(), progress_list_.end(), may_sleep) ||
+            sleep < tuning::min_sleep) {
             return false;
         }
+        limit_to(sleep);
     }
-    if (const auto limit = departures_.longest_nap()) {
-        nap = std::min(nap.value_or(*limit), *limit);
+    if (!in_progress) {
+        poller_.review_now();
     }
-    if (!inbox_->arm(nap) || departures_.has_news()) {
+    event_.forget_wakeups();
+    if (!poller_.arm()) {
         return false;
     }
-    errands_.stop_pulse();
-    return true;
+    if (const auto second_look = poller_.second_look()) {
+        limit_to(*second_look - now);
+    }
+    listener_->alarm().fire_after(limit.value_or(Alarm::never));
+    return !failure_detector_.has_news();
 }
 
 }  // namespace zipc::host

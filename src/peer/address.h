@@ -3,6 +3,7 @@
 #include "base/ids.h"
 #include "base/result.h"
 #include "peer/message.h"
+#include "peer/peer_file.h"
 #include "peer/socket.h"
 
 #include <ucs/sys/uid.h>
@@ -21,10 +22,15 @@ struct [[gnu::packed]] IfaceAddress {
     ProcessId process = ProcessId::none;
     IfaceId iface = IfaceId::none;
     SocketSpace space{};  // Only to tell a peer that is hidden from one that has gone.
+
+    // With these, a peer that sees the process in /proc can connect without asking it.
+    pid_t pid = 0;
+    FileNumber table_file = FileNumber::none;
+    FileNumber segment_file = FileNumber::none;  // Of the host transport's interface.
 };
 
 // UCP's default address format has room for 31 and 63 bytes.
-static_assert(sizeof(DeviceAddress) == 9 && sizeof(IfaceAddress) == 25);
+static_assert(sizeof(DeviceAddress) == 9 && sizeof(IfaceAddress) == 37);
 
 // Whether the addresses speak our version and name this host. Either may be absent.
 inline Outcome check_addresses(const DeviceAddress* device, const IfaceAddress* iface)

@@ -1,18 +1,17 @@
 #include "peer/event_loop.h"
 
-#include "base/bytes.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
 
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-#include <array>
 #include <future>
+#include <vector>
 
 namespace zipc {
 
-Result<std::unique_ptr<EventLoop>> EventLoop::start(Lifeline& lifeline)
+Result<std::unique_ptr<EventLoop>> EventLoop::start(LivenessLock& liveness)
 {
     std::unique_ptr<EventLoop> loop(new EventLoop);
     loop->epoll_ = Descriptor(::epoll_create1(EPOLL_CLOEXEC));
@@ -26,14 +25,18 @@ Result<std::unique_ptr<EventLoop>> EventLoop::start(Lifeline& lifeline)
     }
     loop->stop_watch_ = std::move(*stop_watch);
 
+    constexpr std::size_t max_events = 16;
     const auto holding = std::make_shared<std::promise<void>>();
     const std::future<void> held = holding->get_future();
-    auto thread = start_thread("zipc-service", [self = loop.get(), &lifeline, holding] {
-        lifeline.hold();
+    auto thread = start_thread("zipc-service", [self = loop.get(), &liveness, holding] {
+        // The thread's first allocation maps memory, which had better not happen at some later
+        // tick.
+        std::vector<epoll_event> events(max_events);
+        liveness.hold();
         holding->set_value();
         ask_for_short_turns();
-        self->run();
-        lifeline.let_go();
+        self->run({events.data(), events.size()});
+        liveness.release();
     });
     if (!thread) {
         return thread.error();
@@ -52,7 +55,7 @@ void EventLoop::stop() noexcept
     }
 }
 
-Result<Subscription> EventLoop::watch(const Descriptor& file, Handler handler, Trigger trigger)
+Result<Subscription> EventLoop::watch(const Descriptor& file, Handler handler)
 {
     const auto paused = pause();
     const WatchId id{++watches_made_};
@@ -63,7 +66,7 @@ Result<Subscription> EventLoop::watch(const Descriptor& file, Handler handler, T
     });
     handlers_[id] = std::make_shared<Handler>(std::move(handler));
     epoll_event event{};
-    event.events = trigger == Trigger::on_arrival ? EPOLLIN | EPOLLET : EPOLLIN;
+    event.events = EPOLLIN;
     event.data.u64 = static_cast<std::uint64_t>(id);
     if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, file.get(), &event) != 0) {
         return system_failure("watch a descriptor");
@@ -81,19 +84,33 @@ Subscription EventLoop::add_to(std::list<Handler>& handlers, Handler handler)
     });
 }
 
-void EventLoop::run()
+void EventLoop::run(Span<epoll_event> events)
 {
-    std::array<epoll_event, 16> events{};
-    while (!stopping_) {
-        const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), -1);
+    for (auto next_tick = Clock::now() + tick_period; !stopping_;) {
+        auto left = std::chrono::ceil<std::chrono::milliseconds>(next_tick - Clock::now());
+        if (left.count() <= 0) {
+            tick();
+            left = tick_period;
+            next_tick = Clock::now() + tick_period;
+        }
+        const int count = ::epoll_wait(epoll_.get(), events.data, static_cast<int>(events.size),
+                                       static_cast<int>(left.count()));
         if (count >= 0) {
-            for (const auto& event : Span<epoll_event>{events.data(), std::size_t(count)}) {
+            for (const auto& event : events.slice(0, count)) {
                 guarded([&] { dispatch(WatchId{event.data.u64}); });
             }
         } else if (errno != EINTR) {
             report(system_failure("wait for peers' requests"));
             return;
         }
+    }
+}
+
+void EventLoop::tick()
+{
+    const auto paused = pause();
+    for (const Handler& handler : tick_handlers_) {
+        guarded(handler);
     }
 }
 

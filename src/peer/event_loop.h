@@ -1,10 +1,14 @@
 #pragma once
 
+#include "base/bytes.h"
 #include "base/descriptor.h"
 #include "base/result.h"
-#include "peer/lifeline.h"
+#include "peer/liveness_lock.h"
+
+#include <sys/epoll.h>
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <list>
 #include <map>
@@ -45,10 +49,13 @@ private:
 class EventLoop {
 public:
     using Handler = std::function<void()>;
-    enum class Trigger { while_readable, on_arrival };
 
-    // The thread holds the lifeline from before this returns until it stops.
-    static Result<std::unique_ptr<EventLoop>> start(Lifeline& lifeline);
+    // No descriptor is kept for a peer, so nothing announces its death. The thread looks this
+    // often.
+    static constexpr std::chrono::milliseconds tick_period{40};
+
+    // The thread holds the lock from before this returns until it stops.
+    static Result<std::unique_ptr<EventLoop>> start(LivenessLock& liveness);
 
     EventLoop(const EventLoop&) = delete;
     EventLoop& operator=(const EventLoop&) = delete;
@@ -57,8 +64,9 @@ public:
     void stop() noexcept;
 
     // The descriptor must outlive the subscription. A handler may cancel its own.
-    Result<Subscription> watch(const Descriptor& file, Handler handler,
-                               Trigger trigger = Trigger::while_readable);
+    Result<Subscription> watch(const Descriptor& file, Handler handler);
+
+    Subscription on_tick(Handler handler) { return add_to(tick_handlers_, std::move(handler)); }
 
     // Adds to a list of handlers that the service thread calls.
     Subscription add_to(std::list<Handler>& handlers, Handler handler);
@@ -73,7 +81,8 @@ private:
     enum class WatchId : std::uint64_t {};
 
     EventLoop() = default;
-    void run();
+    void run(Span<epoll_event> events);
+    void tick();
     void dispatch(WatchId id);
 
     Descriptor epoll_;
@@ -83,6 +92,7 @@ private:
 
     std::recursive_mutex dispatching_;  // Guards all below.
     std::map<WatchId, std::shared_ptr<Handler>> handlers_;
+    std::list<Handler> tick_handlers_;
     std::uint64_t watches_made_ = 0;
     Subscription stop_watch_;
 };

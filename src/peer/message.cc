@@ -1,7 +1,5 @@
 #include "peer/message.h"
 
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -116,12 +114,6 @@ Result<std::optional<Message>> receive_message(const Descriptor& socket)
     }
     message.body.resize(static_cast<std::size_t>(size) - sizeof(MessageHeader));
     return std::optional(std::move(message));
-}
-
-bool has_unread_output(const Descriptor& socket) noexcept
-{
-    int bytes = 0;
-    return ::ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 && bytes > 0;
 }
 
 }  // namespace zipc

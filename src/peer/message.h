@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/descriptor.h"
+#include "base/ids.h"
 #include "base/result.h"
 
 #include <cstdint>
@@ -13,25 +14,22 @@ namespace zipc {
 
 // The version of all that two processes share: keys, addresses, these messages and the layouts in
 // shared memory. It is the first byte of each, in every release.
-enum class WireVersion : std::uint8_t { current = 4 };
+enum class WireVersion : std::uint8_t { current = 5 };
 
 // Refuses `what`, which carries another version than ours.
 Error version_mismatch(const char* what, WireVersion theirs);
 
-// What a request asks for. The layer that serves a topic defines its request and its reply.
-enum class Topic : std::uint8_t {
-    notice,
+// What a request asks for. The layer that serves an opcode defines its request and its reply.
+enum class Opcode : std::uint8_t {
+    refusal,  // The reply to a caller whose request is not read at all.
     window_table,
+    status,
+    connect,
     host_memory,
-    message_ring,
-    gpu_memory,
-    gpu_loan_return,
-    line,
-    summons,
     user_mapping,
     user_mapping_inquiry,
-    refusal,  // Why a connection is being closed. It answers every request.
-    status,
+    gpu_memory,
+    gpu_import_released,
     gpu_validation,
     gpu_staged_copy,
     gpu_probe_key,
@@ -41,11 +39,12 @@ enum class Topic : std::uint8_t {
 
 struct MessageHeader {
     WireVersion version = WireVersion::current;
-    Topic topic = Topic::notice;
+    Opcode opcode = Opcode::refusal;
     std::int16_t status = UCS_OK;  // Of a reply. The body of a failure is its text.
-    std::uint32_t sequence = 0;    // A reply repeats its request's.
+    std::uint32_t unused = 0;
+    ProcessId caller = ProcessId::none;  // Of a request.
 };
-static_assert(sizeof(MessageHeader) == 8);
+static_assert(sizeof(MessageHeader) == 16);
 
 struct Message {
     static constexpr std::size_t max_body = 4 * KiB;
@@ -78,8 +77,5 @@ Outcome send_message(const Descriptor& socket, MessageHeader header, ConstBytes 
 
 // Gives nothing if no message waits, and an error if the connection has ended.
 Result<std::optional<Message>> receive_message(const Descriptor& socket);
-
-// Whether the other end has yet to read something that was sent.
-bool has_unread_output(const Descriptor& socket) noexcept;
 
 }  // namespace zipc

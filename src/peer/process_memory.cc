@@ -13,7 +13,7 @@ void advance(iovec& piece, std::size_t bytes) noexcept
 
 }  // namespace
 
-Result<Mapping> make_landmark(ProcessId id)
+Result<Mapping> make_identity_page(ProcessId id)
 {
     // Between the heaps at the bottom and the programs and libraries at the top.
     constexpr std::uint64_t lowest = std::uint64_t{16} << 40U;
@@ -30,7 +30,7 @@ int ProcessMemory::probe() const noexcept
     ProcessId found = ProcessId::none;
     const auto move = [&](Direction direction) {
         Gather gather(*this, direction);
-        gather.add({{reinterpret_cast<std::byte*>(&found), sizeof(found)}, landmark_});
+        gather.add({{reinterpret_cast<std::byte*>(&found), sizeof(found)}, identity_page_});
         return gather.finish();
     };
     const int code = pid_ == 0 ? ESRCH : move(Direction::get);
@@ -49,15 +49,16 @@ void ProcessMemory::Gather::add(const Piece& piece) noexcept
 // One call moves at most 2 GiB, and stops short at a bad page; the next call then names the fault.
 int ProcessMemory::Gather::finish() noexcept
 {
-    const auto move = direction_ == Direction::put ? ::process_vm_writev : ::process_vm_readv;
+    const auto system_call =
+        direction_ == Direction::put ? ::process_vm_writev : ::process_vm_readv;
     const std::size_t end = std::exchange(count_, 0) + 1;
     ProcessId id = memory_.id_;
     for (std::size_t next = 1; next < end && fault_ == 0; ++calls_) {
         const std::size_t first = next - 1;
         here_[first] = {&id, sizeof(id)};
-        there_[first] = {reinterpret_cast<std::byte*>(raw(memory_.landmark_)), sizeof(id)};
+        there_[first] = {reinterpret_cast<std::byte*>(raw(memory_.identity_page_)), sizeof(id)};
         const ssize_t moved =
-            move(memory_.pid_, &here_[first], end - first, &there_[first], end - first, 0);
+            system_call(memory_.pid_, &here_[first], end - first, &there_[first], end - first, 0);
         if (moved <= static_cast<ssize_t>(sizeof(id))) {
             fault_ = moved < 0 ? errno : EFAULT;
             continue;

@@ -13,13 +13,13 @@ namespace zipc {
 // A page at a random address that holds this process's id. A pid may come to name another process
 // between any check and the system call after it, so every call touches this page first: in
 // another process that fails, before a byte has moved.
-Result<Mapping> make_landmark(ProcessId id);
+Result<Mapping> make_identity_page(ProcessId id);
 
 // Another process's address space, reached through the kernel with no help from that process.
 class ProcessMemory {
 public:
-    ProcessMemory(pid_t pid, Address landmark, ProcessId id) noexcept
-        : pid_(pid), landmark_(landmark), id_(id)
+    ProcessMemory(pid_t pid, Address identity_page, ProcessId id) noexcept
+        : pid_(pid), identity_page_(identity_page), id_(id)
     {
     }
 
@@ -50,7 +50,7 @@ public:
         unsigned calls_ = 0;
         std::size_t count_ = 0;
 
-        // The place before the first piece still to move is the landmark's.
+        // The place before the first piece still to move is the identity page's.
         std::array<iovec, capacity + 1> here_;
         std::array<iovec, capacity + 1> there_;
     };
@@ -59,7 +59,7 @@ public:
 
 private:
     pid_t pid_;
-    Address landmark_;
+    Address identity_page_;
     ProcessId id_;
 };
 

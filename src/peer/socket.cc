@@ -52,7 +52,18 @@ SocketSpace socket_space(const std::string& directory) noexcept
     return SocketSpace{mix(mix(1, facts.st_dev), facts.st_ino)};
 }
 
-// A socket of another type is refused only where nothing is bound, and wakes nobody.
+std::uint64_t identify_surroundings(SocketSpace space) noexcept
+{
+    std::uint64_t hash = mix(raw(space), ::geteuid());
+    for (const char* path : {"/proc/self/ns/pid", "/proc/self/ns/user"}) {
+        struct stat facts {};
+        ::stat(path, &facts);
+        hash = mix(hash, facts.st_ino);
+    }
+    return hash;
+}
+
+// Connecting a datagram socket is refused only where nothing is bound, and wakes nobody.
 void remove_stale_sockets(const std::string& directory) noexcept
 {
     if (directory.empty()) {
@@ -95,14 +106,23 @@ Result<SocketName> SocketName::of(ProcessId process, const std::string& director
     return name;
 }
 
-Result<Descriptor> SocketName::listen() const
+SocketName SocketName::for_waking(ProcessId process, IfaceId iface) const noexcept
 {
-    Descriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    constexpr std::size_t digits = 16;
+    SocketName name = *this;
+    char* end = name.address_.sun_path + (size_ - offsetof(sockaddr_un, sun_path));
+    std::snprintf(end - digits, digits + 1, "%016llx", raw(mix(raw(process), raw(iface) + 1)));
+    return name;
+}
+
+Result<Descriptor> SocketName::bind(int type) const
+{
+    Descriptor socket(::socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (!socket.valid()) {
         return system_failure("create a socket");
     }
-    if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address_), size_) != 0 ||
-        ::listen(socket.get(), SOMAXCONN) != 0) {
+    if (::bind(socket.get(), address(), size_) != 0 ||
+        (type != SOCK_DGRAM && ::listen(socket.get(), SOMAXCONN) != 0)) {
         Error error = system_failure("listen for peers");
         if (is_file()) {
             remove_file();
@@ -114,18 +134,44 @@ Result<Descriptor> SocketName::listen() const
     return socket;
 }
 
+Result<Descriptor> SocketName::listen() const
+{
+    return bind(SOCK_SEQPACKET);
+}
+
+Result<Descriptor> SocketName::bind_for_datagrams() const
+{
+    return bind(SOCK_DGRAM);
+}
+
+int SocketName::send(const Descriptor& socket, std::byte content) const noexcept
+{
+    constexpr int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+    return ::sendto(socket.get(), &content, 1, flags, address(), size_) == 1 ? 0 : errno;
+}
+
+int SocketName::probe(const Descriptor& socket) const noexcept
+{
+    return ::connect(socket.get(), address(), size_) == 0 ? 0 : errno;
+}
+
 Result<Descriptor> SocketName::connect(std::chrono::milliseconds timeout) const
 {
-    Descriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+    const bool waits = timeout.count() > 0;
+    Descriptor socket(
+        ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | (waits ? 0 : SOCK_NONBLOCK), 0));
     if (!socket.valid()) {
         return system_failure("create a socket");
     }
-    // Connecting waits only while the listener's backlog is full.
-    const timeval limit{timeout.count() / 1000, timeout.count() % 1000 * 1000};
-    ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
-    if (TEMP_FAILURE_RETRY(
-            ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address_), size_)) == 0) {
+    if (waits) {
+        const timeval limit{timeout.count() / 1000, timeout.count() % 1000 * 1000};
+        ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+    }
+    if (TEMP_FAILURE_RETRY(::connect(socket.get(), address(), size_)) == 0) {
         return socket;
+    }
+    if (errno == EAGAIN) {
+        return quiet_failure(UCS_ERR_NO_RESOURCE);
     }
     if (errno == ECONNREFUSED || errno == ENOENT) {
         return failure(UCS_ERR_UNREACHABLE, "the peer has exited or closed UCX");

@@ -33,9 +33,9 @@ std::string status_text()
 
 }  // namespace
 
-Subscription serve_status(Server& server)
+Subscription serve_status(RpcServer& server)
 {
-    return server.serve<StatusRequest>([](const StatusRequest&, Server::Call& call) -> Outcome {
+    return server.serve<StatusRequest>([](const StatusRequest&, RpcServer::Call& call) -> Outcome {
         const std::string text = status_text();
         const auto file = make_shared_file("zipc-status", text.size());
         if (!file) {

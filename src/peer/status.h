@@ -1,6 +1,6 @@
 #pragma once
 
-#include "peer/server.h"
+#include "peer/rpc_server.h"
 
 namespace zipc {
 
@@ -9,12 +9,12 @@ namespace zipc {
 //   peer ID PID NAME VALUE
 //   fallback REASON
 struct StatusRequest {
-    static constexpr Topic topic = Topic::status;
+    static constexpr Opcode opcode = Opcode::status;
     struct Reply {
         static constexpr std::size_t file_count = 1;
     };
 };
 
-Subscription serve_status(Server& server);
+Subscription serve_status(RpcServer& server);
 
 }  // namespace zipc

@@ -29,7 +29,7 @@ namespace {
 // The module needs libucs, so this runs before libucs's own destructor.
 [[gnu::destructor]] void prepare_for_exit() noexcept
 {
-    guarded(uct::sound_alarms_for_exit);
+    guarded(uct::fire_alarms_for_exit);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ public:
 
 private:
     Range range_;
-    std::shared_ptr<Owner> owner_;
+    std::shared_ptr<Peer> owner_;
     WindowName name_;
 };
 
@@ -31,8 +31,8 @@ public:
     using Cache = MappingCache<Key, Region, typename Key::Hash>;
     using Lease = typename Cache::Lease;
 
-    Imports(Node& node, CacheLimits limits)
-        : cache_(limits), revocations_(node.on_revocation([this] { drop_outdated(); }))
+    Imports(LocalProcess& process, CacheLimits limits)
+        : cache_(limits), revocations_(process.on_revocation([this] { drop_outdated(); }))
     {
     }
 
@@ -52,14 +52,14 @@ public:
         if (!lease) {
             return lease;
         }
-        // The owner's notice may have been heard just before the entry went in.
+        // The revocation may have been noticed just before the entry went in.
         if ((*lease)->is_outdated()) {
             drop_outdated();
             return freed_memory();
         }
         if (!(*lease)->range().contains(window.key().range)) {
             return failure(UCS_ERR_INVALID_PARAM, "pid %d listed a window outside its allocation",
-                           window.owner()->link().pid());
+                           window.owner()->rpc().pid());
         }
         return lease;
     }

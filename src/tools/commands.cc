@@ -1,10 +1,10 @@
 #include "tools/commands.h"
 
-#include "tools/adopt.h"
-#include "tools/doctor.h"
-#include "tools/files.h"
+#include "tools/common/files.h"
+#include "tools/doctor/doctor.h"
 #include "tools/json.h"
-#include "tools/stat.h"
+#include "tools/launch/adopt.h"
+#include "tools/stat/stat.h"
 
 #include <cstring>
 #include <fstream>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tools/bench.h"
-#include "tools/mpi.h"
+#include "tools/bench/bench.h"
+#include "tools/launch/mpi.h"
 
 #include <sys/types.h>
 

@@ -1,9 +1,9 @@
 #include "tools/json.h"
 
 #include "base/ids.h"
-#include "tools/bench.h"
-#include "tools/diagnosis.h"
-#include "tools/watched_job.h"
+#include "tools/bench/bench.h"
+#include "tools/doctor/diagnosis.h"
+#include "tools/stat/watched_job.h"
 
 #include <nlohmann/json.hpp>
 
@@ -19,11 +19,6 @@ std::string written(const Json& json, int indent)
 }
 
 }  // namespace
-
-Readings parse_report(const std::string& text)
-{
-    return {Json::parse(text).get<decltype(Readings::by_name)>()};
-}
 
 std::string as_json(const Comparison& comparison)
 {

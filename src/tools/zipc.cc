@@ -2,7 +2,7 @@
 
 #include "base/bytes.h"
 #include "tools/commands.h"
-#include "tools/doctor.h"
+#include "tools/doctor/doctor.h"
 
 #include <CLI/CLI.hpp>
 

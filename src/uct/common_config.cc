@@ -35,7 +35,7 @@ ucs_config_field_t CommonConfig::as_field()
         {"CACHE", "y", "Keep peers' memory mapped between operations.",
          offsetof(CommonConfig, cache), UCS_CONFIG_TYPE_BOOL},
         {"CACHE_MAX_REGIONS", "auto",
-         "The most peer allocations that stay mapped while not in use. \"auto\" is 4096\n"
+         "The most peer allocations that stay mapped while not in use. \"auto\" is 16384\n"
          "for host memory, and 65536 for GPU memory.",
          offsetof(CommonConfig, cache_max_regions), count_parser()},
         {"CACHE_MAX_SIZE", "auto",
@@ -71,15 +71,16 @@ CacheLimits CommonConfig::cache_limits(CacheLimits automatic) const
             or_automatic(cache_max_size, automatic.bytes)};
 }
 
-Result<NodeSettings> CommonConfig::node_settings() const
+Result<ProcessSettings> CommonConfig::process_settings() const
 {
     constexpr double one_day = 24 * 60 * 60;
     if (!(timeout_seconds >= 1e-3 && timeout_seconds <= one_day)) {
         return failure(UCS_ERR_INVALID_PARAM,
                        "UCX_ZIPC_TIMEOUT is out of range; give a time from 1ms to 86400s");
     }
-    return NodeSettings{directory, report, Link::Timeout(std::lround(timeout_seconds * 1000)),
-                        set_ptracer != 0};
+    return ProcessSettings{directory, report,
+                           RpcClient::Timeout(std::lround(timeout_seconds * 1000)),
+                           set_ptracer != 0};
 }
 
 }  // namespace zipc::uct

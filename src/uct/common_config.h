@@ -2,7 +2,7 @@
 
 #include "rcache/cache.h"
 #include "uct/abi.h"
-#include "window/node.h"
+#include "window/local_process.h"
 
 #include <ucs/sys/string.h>
 
@@ -14,7 +14,7 @@ struct CommonConfig {
     static ucs_config_field_t as_field();
 
     [[nodiscard]] CacheLimits cache_limits(CacheLimits automatic) const;
-    [[nodiscard]] Result<NodeSettings> node_settings() const;
+    [[nodiscard]] Result<ProcessSettings> process_settings() const;
 
     int cache;
     std::size_t cache_max_regions;

@@ -210,7 +210,7 @@ private:
             }
             Key key = static_cast<Memory*>(memh)->key(wanted);
             const auto& runtime = domain(md).runtime();
-            runtime->node->table().note_shared(key.window, key.kind, key.range);
+            runtime->process->table().note_shared(key.window, key.kind, key.range);
             if (asks_for_invalidation(params)) {
                 make_revocable(key, runtime);
             }
@@ -231,7 +231,7 @@ private:
         key.is_revocable = true;
         if (SentKeys* sent = SentKeys::being_packed()) {
             key.connection =
-                sent->add(runtime->node->table(), key.kind, [weak = std::weak_ptr(runtime)] {
+                sent->add(runtime->process->table(), key.kind, [weak = std::weak_ptr(runtime)] {
                     if (const auto live = weak.lock()) {
                         live->wait_for_writers();
                     }

@@ -92,7 +92,7 @@ public:
     }
 
 private:
-    // The flattened ones carry small operations, where each call and spill shows.
+    // Those for small operations are flattened, to avoid calls and register spills.
 
     static Endpoint& self(uct_ep_h handle) noexcept { return *static_cast<Endpoint*>(handle); }
 

@@ -42,7 +42,7 @@ void wait_for_async_thread()
 
 }  // namespace
 
-Subscription sound_at_exit(const Alarm& alarm)
+Subscription fire_at_exit(const Alarm& alarm)
 {
     auto& exported = per_process<ExportedAlarms>();
     const std::lock_guard lock(exported.mutex);
@@ -53,12 +53,12 @@ Subscription sound_at_exit(const Alarm& alarm)
     });
 }
 
-void sound_alarms_for_exit()
+void fire_alarms_for_exit()
 {
     auto& exported = per_process<ExportedAlarms>();
     const std::lock_guard lock(exported.mutex);
     for (const Alarm* alarm : exported.alarms) {
-        alarm->sound();
+        alarm->fire();
         wait_until_readable(alarm->file());
     }
     if (!exported.alarms.empty()) {

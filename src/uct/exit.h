@@ -10,9 +10,9 @@
 namespace zipc::uct {
 
 // For an alarm that an interface gives to UCX.
-Subscription sound_at_exit(const Alarm& alarm);
+Subscription fire_at_exit(const Alarm& alarm);
 
-// Sounds those alarms, and waits briefly until the async thread has seen them.
-void sound_alarms_for_exit();
+// Fires those alarms, and waits briefly until the async thread has seen them.
+void fire_alarms_for_exit();
 
 }  // namespace zipc::uct

@@ -31,7 +31,7 @@ public:
             const ucs_status_t status =
                 (*opened)->join_ucx(ops, internal_ops, {md, worker, params, config, Domain::name});
             if (status == UCS_OK) {
-                if constexpr (Iface::runs_errands) {
+                if constexpr (Iface::serves_requests) {
                     abi::uct_base_iface_progress_enable_cb(opened->get(), on_worker_progress,
                                                            UCT_PROGRESS_RECV);
                 }
@@ -55,7 +55,7 @@ private:
         Iface::bind_operations(ops);
         ops.ep_create = ep_create;
         ops.ep_destroy = ep_destroy;
-        if constexpr (Iface::runs_errands) {
+        if constexpr (Iface::serves_requests) {
             ops.iface_progress_enable = [](uct_iface_h handle, unsigned flags) {
                 self(handle).enabled_progress |= flags & (UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
             };
@@ -235,7 +235,7 @@ private:
             }
             reachable = static_cast<bool>(outcome);
             if (!reachable) {
-                give_reason(self(handle).node(), outcome.error(), params);
+                give_reason(self(handle).process(), outcome.error(), params);
             }
             return UCS_OK;
         });
@@ -243,7 +243,8 @@ private:
     }
 
     // Other hosts and departed peers are ordinary. Anything else costs speed, so it is a warning.
-    static void give_reason(Node& node, const Error& reason, const abi::ReachableParams* params)
+    static void give_reason(LocalProcess& process, const Error& reason,
+                            const abi::ReachableParams* params)
     {
         using Params = abi::ReachableParams;
         const bool ordinary =
@@ -252,7 +253,7 @@ private:
         if (ordinary) {
             log(UCS_LOG_LEVEL_DIAG, line);
         } else {
-            node.explain_fallback(line);
+            process.explain_fallback(line);
         }
         constexpr std::uint64_t wants_text = Params::has_info | Params::has_info_length;
         if ((params->field_mask & wants_text) == wants_text && params->info_string != nullptr) {
@@ -324,7 +325,7 @@ private:
     }
 
     // UCP disables an interface until it sends or hears a message, which a mere target of puts and
-    // gets never does. So this one stays on the worker's list, and runs errands even while
+    // gets never does. So this one stays on the worker's list, and serves requests even while
     // disabled.
     static unsigned on_worker_progress(void* argument) noexcept
     {
@@ -333,14 +334,14 @@ private:
             return progress(&iface);
         }
         if (!iface.inherited()) {
-            guarded([&] { iface.run_errands(); });
+            guarded([&] { iface.serve_requests(); });
         }
         return 0;
     }
 
     static ucs_status_t event_fd_get(uct_iface_h handle, int* descriptor) noexcept
     {
-        *descriptor = self(handle).alarm().file().get();
+        *descriptor = self(handle).event_file().get();
         if (!self(handle).inherited()) {
             reserve_in_children(*descriptor);
         }

@@ -50,7 +50,7 @@ IfaceBase::~IfaceBase()
 
 Outcome IfaceBase::reach(const IfaceAddress& peer) const
 {
-    const auto owner = node_.owner(peer.process);
+    const auto owner = process_.peer(peer);
     if (owner) {
         return Done{};
     }
@@ -62,7 +62,7 @@ Outcome IfaceBase::reach(const IfaceAddress& peer) const
     if (has_endpoint) {
         return Done{};
     }
-    if (owner.error().status == UCS_ERR_UNREACHABLE && peer.space != node_.space()) {
+    if (owner.error().status == UCS_ERR_UNREACHABLE && peer.space != process_.space()) {
         return failure(UCS_ERR_REJECTED,
                        "its socket cannot be seen from here; let the containers share a network "
                        "namespace, or set UCX_ZIPC_DIR in each to one shared directory");

@@ -6,7 +6,7 @@
 #include "peer/address.h"
 #include "uct/abi.h"
 #include "uct/sent_keys.h"
-#include "window/node.h"
+#include "window/local_process.h"
 
 #include <unordered_set>
 
@@ -65,11 +65,8 @@ public:
     ucs_status_t join_ucx(const uct_iface_ops_t& public_ops, const abi::InternalOps& private_ops,
                           const Opening& opening);
 
-    [[nodiscard]] Node& node() const noexcept { return node_; }
-    [[nodiscard]] IfaceAddress address() const noexcept
-    {
-        return {WireVersion::current, node_.id(), id_, node_.space()};
-    }
+    [[nodiscard]] LocalProcess& process() const noexcept { return process_; }
+    [[nodiscard]] const IfaceAddress& address() const noexcept { return address_; }
     Outcome reach(const IfaceAddress& peer) const;
 
     // A transport hides this if it declines some peers that it could reach.
@@ -103,13 +100,13 @@ public:
     // A callback that calls progress must not be handed the next event in the middle of its own.
     bool in_progress = false;
 
-    // UCT_PROGRESS_SEND and UCT_PROGRESS_RECV, for an interface that runs errands.
+    // UCT_PROGRESS_SEND and UCT_PROGRESS_RECV, for an interface that serves requests.
     std::atomic<unsigned> enabled_progress{0};
 
 protected:
-    // The derived class keeps the node alive.
-    explicit IfaceBase(Node& node) noexcept
-        : abi::BaseIface{}, node_(node), id_(node.new_iface_id())
+    // The derived class keeps the process alive.
+    IfaceBase(LocalProcess& process, const IfaceAddress& address) noexcept
+        : abi::BaseIface{}, process_(process), address_(address)
     {
     }
     ~IfaceBase();
@@ -117,8 +114,8 @@ protected:
 private:
     friend EndpointBase;
 
-    Node& node_;
-    const IfaceId id_;
+    LocalProcess& process_;
+    const IfaceAddress address_;
     std::uint32_t emulation_ids_ = UINT32_MAX;
     bool joined_ = false;
 

@@ -14,17 +14,17 @@ namespace zipc::uct {
 template <typename Runtime, typename Config>
 Result<std::shared_ptr<Runtime>> open_runtime(const Config& config)
 {
-    const auto node_settings = config.common.node_settings();
+    const auto process_settings = config.common.process_settings();
     const auto own_settings = config.settings();
-    if (!node_settings || !own_settings) {
-        return node_settings ? own_settings.error() : node_settings.error();
+    if (!process_settings || !own_settings) {
+        return process_settings ? own_settings.error() : process_settings.error();
     }
     return SharedInstance<Runtime>::get_or([&]() -> Result<std::shared_ptr<Runtime>> {
-        auto node = Node::shared(*node_settings);
-        if (!node) {
-            return node.error();
+        auto process = LocalProcess::shared(*process_settings);
+        if (!process) {
+            return process.error();
         }
-        return Runtime::start(std::move(*node),
+        return Runtime::start(std::move(*process),
                               config.common.cache_limits(Config::automatic_cache_limits),
                               *own_settings);
     });
@@ -61,7 +61,7 @@ protected:
         if (!runtime) {
             return runtime.error();
         }
-        auto window = RemoteWindow::open(*(*runtime)->node, key);
+        auto window = RemoteWindow::open(*(*runtime)->process, key);
         if (!window) {
             return window.error();
         }

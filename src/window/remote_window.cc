@@ -2,16 +2,16 @@
 
 namespace zipc {
 
-Result<RemoteWindow> RemoteWindow::open(Node& node, const Key& key)
+Result<RemoteWindow> RemoteWindow::open(LocalProcess& process, const Key& key)
 {
-    auto owner = node.owner(key.owner);
+    auto owner = process.peer(key.owner);
     if (!owner) {
         return Error{UCS_ERR_UNREACHABLE, "cannot use a remote key: " + owner.error().text};
     }
     return open(std::move(*owner), key);
 }
 
-Result<RemoteWindow> RemoteWindow::open(std::shared_ptr<Owner> owner, const Key& key)
+Result<RemoteWindow> RemoteWindow::open(std::shared_ptr<Peer> owner, const Key& key)
 {
     const TableView& table = owner->table();
     const Slot* slot = table.slot(key.window.slot);
@@ -21,7 +21,7 @@ Result<RemoteWindow> RemoteWindow::open(std::shared_ptr<Owner> owner, const Key&
         return failure(UCS_ERR_INVALID_PARAM,
                        "a remote key claims memory that pid %d did not register; "
                        "use keys as they were packed",
-                       owner->link().pid());
+                       owner->rpc().pid());
     }
     return RemoteWindow(std::move(owner), key, *slot,
                         facts && key.is_mappable ? facts->backing : WindowId::none);
@@ -44,7 +44,7 @@ std::optional<RemoteWindow> RemoteWindow::extended_to(ProcessId peer, Range acce
 
 Error RemoteWindow::refusal(ProcessId peer, Range access) const
 {
-    const pid_t pid = owner_->link().pid();
+    const pid_t pid = owner_->rpc().pid();
     if (key_.owner != peer) {
         return failure(UCS_ERR_INVALID_PARAM,
                        "a remote key of pid %d was used on an endpoint to another process; "

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "window/key.h"
-#include "window/node.h"
+#include "window/local_process.h"
 
 namespace zipc {
 
@@ -27,15 +27,15 @@ struct GlobalWindowId {
 class RemoteWindow {
 public:
     // A key whose window has already ended unpacks too; its operations fail.
-    static Result<RemoteWindow> open(Node& node, const Key& key);
-    static Result<RemoteWindow> open(std::shared_ptr<Owner> owner, const Key& key);
+    static Result<RemoteWindow> open(LocalProcess& process, const Key& key);
+    static Result<RemoteWindow> open(std::shared_ptr<Peer> owner, const Key& key);
 
     // A few loads that stay in the cache. `peer` is the process that the endpoint leads to.
     [[nodiscard]] bool admits(ProcessId peer, Range access) const noexcept
     {
         return likely(key_.owner == peer) && likely(key_.range.contains(access)) &&
                likely(slot_->id.load(std::memory_order_relaxed) == key_.window.id) &&
-               likely(lifeline_->is_held());
+               likely(liveness_->is_held());
     }
 
     // False once the window has ended, or a revocable key's connection. Only slower paths may use
@@ -55,7 +55,7 @@ public:
     [[nodiscard]] Error refusal(ProcessId peer, Range access) const;
 
     [[nodiscard]] const Key& key() const noexcept { return key_; }
-    [[nodiscard]] const std::shared_ptr<Owner>& owner() const noexcept { return owner_; }
+    [[nodiscard]] const std::shared_ptr<Peer>& owner() const noexcept { return owner_; }
     [[nodiscard]] bool has_backing() const noexcept { return has_backing_; }
     [[nodiscard]] bool is(Sharing sharing) const noexcept
     {
@@ -66,10 +66,10 @@ public:
     [[nodiscard]] GlobalWindowId backing() const noexcept { return {key_.owner, backing_}; }
 
 private:
-    RemoteWindow(std::shared_ptr<Owner> owner, const Key& key, const Slot& slot, WindowId backing)
+    RemoteWindow(std::shared_ptr<Peer> owner, const Key& key, const Slot& slot, WindowId backing)
         : key_(key),
           slot_(&slot),
-          lifeline_(&owner->table().header().lifeline),
+          liveness_(&owner->table().header().liveness),
           backing_(backing != WindowId::none ? backing : key.window.id),
           owner_(std::move(owner)),
           has_backing_(backing != WindowId::none)
@@ -78,9 +78,9 @@ private:
 
     Key key_;
     const Slot* slot_;
-    const Lifeline* lifeline_;
+    const LivenessLock* liveness_;
     WindowId backing_;
-    std::shared_ptr<Owner> owner_;
+    std::shared_ptr<Peer> owner_;
     bool has_backing_;
 };
 

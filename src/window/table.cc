@@ -30,7 +30,9 @@ std::optional<WindowFacts> read_in(Span<Slot> slots, WindowName name) noexcept
     const Slot& found = slots.data[raw(name.slot)];
     const WindowId backing = found.backing;
     const WindowFacts facts{{found.base, found.length},
-                            raw(backing) < raw(Sharing::unmappable) ? backing : WindowId::none};
+                            raw(backing) < raw(Sharing::unmappable) ? backing : WindowId::none,
+                            found.backing_slot,
+                            found.file};
     return lists_in(slots, name) ? std::optional(facts) : std::nullopt;
 }
 
@@ -40,36 +42,57 @@ Span<Slot> touched_slots_in(const Mapping& table) noexcept
     return slots.slice(0, std::min(table.as<TableHeader>().slots_touched.load(), slots.size));
 }
 
-bool shares_in(Span<Slot> slots, const SharedRange& wanted) noexcept
+// How far this slot's keys cover the bytes from `from` on, if they cover any.
+std::optional<Address> shared_from(const Slot& slot, Address from,
+                                   const SharedRange& wanted) noexcept
 {
-    const Address end = wanted.range.end();
-    Address covered = wanted.range.base;
-    for (bool has_advanced = covered < end; has_advanced;) {
-        has_advanced = false;
-        for (const Slot& slot : slots) {
-            const WindowId id = slot.id;
-            const Address shared_end = slot.shared_end;
-            if (id != WindowId::none && covered < shared_end &&
-                slot.shared_base.load() <= covered && slot.kind == wanted.kind &&
-                (wanted.backing == WindowId::none || slot.backing == wanted.backing) &&
-                slot.id == id) {
-                covered = shared_end;
-                has_advanced = true;
-                if (covered >= end) {
-                    return true;
-                }
-            }
-        }
-    }
-    return false;
+    const WindowId id = slot.id;
+    const Address end = slot.shared_end;
+    const bool covers = id != WindowId::none && from < end && slot.shared_base.load() <= from &&
+                        slot.kind == wanted.kind &&
+                        (wanted.backing == WindowId::none || slot.backing == wanted.backing) &&
+                        slot.id == id;
+    return covers ? std::optional(end) : std::nullopt;
 }
 
 }  // namespace
 
-Result<std::unique_ptr<WindowTable>> WindowTable::make()
+bool SharedRangeSearch::is_covered(Span<Slot> slots, const SharedRange& wanted) noexcept
+{
+    std::optional<Address> covered = wanted.range.base;
+    if (*covered >= wanted.range.end()) {
+        return false;
+    }
+    while (covered && *covered < wanted.range.end()) {
+        covered = extend(slots, *covered, wanted);
+    }
+    return covered.has_value();
+}
+
+std::optional<Address> SharedRangeSearch::extend(Span<Slot> slots, Address from,
+                                                 const SharedRange& wanted) noexcept
+{
+    for (const std::atomic<SlotIndex>& recent : recent_) {
+        const std::size_t index = raw(recent.load(std::memory_order_relaxed));
+        if (index < slots.size) {
+            if (const auto end = shared_from(slots.data[index], from, wanted)) {
+                return end;
+            }
+        }
+    }
+    for (std::uint32_t index = 0; index < slots.size; ++index) {
+        if (const auto end = shared_from(slots.data[index], from, wanted)) {
+            recent_[found_++ % recent_.size()] = SlotIndex{index};
+            return end;
+        }
+    }
+    return std::nullopt;
+}
+
+Result<std::unique_ptr<WindowTable>> WindowTable::make(const std::string& label)
 {
     // The file is sparse: only slots that have been used take memory.
-    auto memory = SharedMemory::make("zipc-windows",
+    auto memory = SharedMemory::make(label.c_str(),
                                      std::clamp(max_file_size(), smallest_table, largest_table));
     if (!memory) {
         return memory.error();
@@ -88,11 +111,17 @@ std::optional<WindowTable::Listing> WindowTable::list(WindowFacts facts)
     return fill_slot(WindowId{++last_id_}, facts);
 }
 
-std::optional<WindowTable::Listing> WindowTable::list_self_backed(Range range)
+std::optional<WindowTable::Listing> WindowTable::list_self_backed(Range range, WindowId reserved,
+                                                                  FileNumber file)
 {
     const std::lock_guard lock(mutex_);
-    const WindowId id{++last_id_};
-    return fill_slot(id, {range, id});
+    return fill_slot(reserved, {range, reserved, {}, file});
+}
+
+WindowId WindowTable::reserve_id()
+{
+    const std::lock_guard lock(mutex_);
+    return WindowId{++last_id_};
 }
 
 std::optional<WindowTable::Listing> WindowTable::fill_slot(WindowId id, WindowFacts facts) noexcept
@@ -110,23 +139,22 @@ std::optional<WindowTable::Listing> WindowTable::fill_slot(WindowId id, WindowFa
     slot.base.store(facts.range.base, std::memory_order_release);
     slot.length.store(facts.range.length, std::memory_order_release);
     slot.backing.store(facts.backing, std::memory_order_release);
+    slot.backing_slot.store(
+        facts.backing == id ? SlotIndex{static_cast<std::uint32_t>(index)} : facts.backing_slot,
+        std::memory_order_release);
+    slot.file.store(facts.file, std::memory_order_release);
     slot.shared_base.store(Address{UINT64_MAX}, std::memory_order_release);
     slot.shared_end.store(Address{}, std::memory_order_release);
     slot.id.store(id, std::memory_order_release);
     return Listing(slot, {this, SlotIndex{static_cast<std::uint32_t>(index)}}, id);
 }
 
-bool WindowTable::revoke_allocations_in(Range range) const noexcept
+void WindowTable::watch(WindowName name)
 {
-    bool revoked = false;
-    for (Slot& slot : touched_slots_in(memory_.mapping)) {
-        WindowId id = slot.id;
-        if (id != WindowId::none && slot.backing == id &&
-            range.overlaps({slot.base, slot.length})) {
-            revoked |= slot.id.compare_exchange_strong(id, WindowId::none);
-        }
+    const std::lock_guard lock(mutex_);
+    if (const Slot* slot = find(name)) {
+        watched_.insert({slot->base, slot->length}, name.slot);
     }
-    return revoked;
 }
 
 std::optional<WindowFacts> WindowTable::read(WindowName name) const noexcept
@@ -159,7 +187,7 @@ void WindowTable::note_shared(WindowName name, MemoryKind kind, Range range) con
 
 bool WindowTable::shares(const SharedRange& wanted) const noexcept
 {
-    return shares_in(touched_slots_in(memory_.mapping), wanted);
+    return search_.is_covered(touched_slots_in(memory_.mapping), wanted);
 }
 
 Slot* WindowTable::note_sharing(WindowName name, Sharing sharing)
@@ -181,6 +209,7 @@ Error WindowTable::full() const
 void WindowTable::release(Slot& slot, SlotIndex index) noexcept
 {
     const std::lock_guard lock(mutex_);
+    watched_.erase({slot.base, slot.length}, index);
     slot.id.store(WindowId::none, std::memory_order_release);
     slot.length.store(first_free_plus_one_, std::memory_order_release);
     first_free_plus_one_ = raw(index) + 1;
@@ -213,7 +242,7 @@ bool TableView::lists(WindowName name) const noexcept
 
 bool TableView::shares(const SharedRange& wanted) const noexcept
 {
-    return shares_in(touched_slots_in(mapping_), wanted);
+    return search_->is_covered(touched_slots_in(mapping_), wanted);
 }
 
 std::optional<WindowFacts> TableView::read(WindowName name) const noexcept

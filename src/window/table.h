@@ -2,8 +2,11 @@
 
 #include "base/ids.h"
 #include "base/mapping.h"
-#include "peer/lifeline.h"
+#include "peer/liveness_lock.h"
+#include "peer/peer_file.h"
+#include "window/range_index.h"
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -26,6 +29,10 @@ struct WindowName {
 struct WindowFacts {
     Range range;
     WindowId backing = WindowId::none;  // The window to map in order to reach this one, if any.
+
+    // How a peer finds the backing's file without asking. The backing's own slot holds the file.
+    SlotIndex backing_slot{};
+    FileNumber file = FileNumber::none;
 };
 
 // What the owner has found under a window that lies in no allocation of ours. It takes the place of
@@ -43,11 +50,16 @@ struct Slot {
     std::atomic<Address> shared_base;
     std::atomic<Address> shared_end;
     std::atomic<MemoryKind> kind;
+    std::atomic<SlotIndex> backing_slot;
+    std::atomic<FileNumber> file;
 
     [[nodiscard]] bool is(Sharing sharing) const noexcept
     {
         return raw(backing.load(std::memory_order_relaxed)) == raw(sharing);
     }
+
+    // Makes every key to the window fail, and says whether it was listed. It takes no lock.
+    bool revoke() noexcept { return id.exchange(WindowId::none) != WindowId::none; }
 
     // Makes a mappable window unmappable for good, and says whether it was. It takes no lock.
     bool demote() noexcept
@@ -56,12 +68,19 @@ struct Slot {
         return backing.compare_exchange_strong(mappable, WindowId{raw(Sharing::unmappable)});
     }
 };
-static_assert(sizeof(Slot) == 56 && std::atomic<WindowId>::is_always_lock_free);
+static_assert(sizeof(Slot) == cache_line && std::atomic<WindowId>::is_always_lock_free);
 
 // The slots follow it.
 struct TableHeader {
-    alignas(cache_line) Lifeline lifeline;
-    std::atomic<std::uint64_t> interfaces_closed;
+    alignas(cache_line) LivenessLock liveness;
+    ProcessId owner;
+    Address identity_page;
+
+    // Peers' service threads read these at each tick.
+    alignas(2 * cache_line) std::atomic<std::uint64_t> interfaces_closed;
+    std::atomic<std::uint64_t> revocations;
+    std::atomic<std::uint64_t> service_ticks;
+
     alignas(cache_line) std::atomic<std::size_t> slots_touched;
 };
 
@@ -70,6 +89,21 @@ struct SharedRange {
     MemoryKind kind;
     Range range;
     WindowId backing = WindowId::none;  // If given, only windows with this backing count.
+};
+
+// Finds whether live windows' keys cover a range. Few accesses need that, and they come back to the
+// same windows, so it reads the whole table only if the slots that it last found do not serve.
+// Threads may share it.
+class SharedRangeSearch {
+public:
+    [[nodiscard]] bool is_covered(Span<Slot> slots, const SharedRange& wanted) noexcept;
+
+private:
+    std::optional<Address> extend(Span<Slot> slots, Address from,
+                                  const SharedRange& wanted) noexcept;
+
+    std::array<std::atomic<SlotIndex>, 32> recent_{};
+    std::atomic<std::size_t> found_{0};
 };
 
 // The owner's side.
@@ -102,15 +136,24 @@ public:
         WindowId id_;
     };
 
-    static Result<std::unique_ptr<WindowTable>> make();
+    static Result<std::unique_ptr<WindowTable>> make(const std::string& label = "zipc-windows");
 
     // Each gives nothing if the table is full.
     std::optional<Listing> list(WindowFacts facts);
-    std::optional<Listing> list_self_backed(Range range);
+    std::optional<Listing> list_self_backed(Range range, WindowId reserved, FileNumber file);
+    WindowId reserve_id();
 
-    // Revokes the self-backed windows that overlap the range, and says whether there were any. It
-    // takes no lock and does not allocate.
-    [[nodiscard]] bool revoke_allocations_in(Range range) const noexcept;
+    // Has the window found by for_each_watched() until it is released, unless it has ended.
+    void watch(WindowName name);
+
+    // Calls visit(slot) for the watched windows that overlap the range. It does not allocate, and
+    // waits for no thread that does, so it can run inside the application's munmap or free.
+    template <typename Visit>
+    void for_each_watched(Range range, const Visit& visit) const noexcept
+    {
+        watched_.for_each_overlapping(range,
+                                      [&](SlotIndex index) { visit(slots_.data[raw(index)]); });
+    }
 
     // Gives nothing if the window has ended.
     [[nodiscard]] std::optional<WindowFacts> read(WindowName name) const noexcept;
@@ -118,7 +161,7 @@ public:
     // Records that a key covers this range of the window.
     void note_shared(WindowName name, MemoryKind kind, Range range) const noexcept;
 
-    // Whether live windows' keys cover all of it. This searches the table.
+    // Whether live windows' keys cover all of it.
     [[nodiscard]] bool shares(const SharedRange& wanted) const noexcept;
 
     // Null if the window has ended.
@@ -141,6 +184,8 @@ private:
 
     const SharedMemory memory_;
     const Span<Slot> slots_;
+    RangeIndex<SlotIndex> watched_;
+    mutable SharedRangeSearch search_;
 
     std::mutex mutex_;  // Guards all below, and writes to free slots.
     std::uint64_t last_id_ = 0;
@@ -163,9 +208,10 @@ public:
     [[nodiscard]] std::optional<WindowFacts> read(WindowName name) const noexcept;
 
 private:
-    explicit TableView(Mapping mapping) noexcept : mapping_(std::move(mapping)) {}
+    explicit TableView(Mapping mapping) : mapping_(std::move(mapping)) {}
 
     Mapping mapping_;
+    std::unique_ptr<SharedRangeSearch> search_ = std::make_unique<SharedRangeSearch>();
 };
 
 }  // namespace zipc

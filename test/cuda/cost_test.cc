@@ -1,7 +1,7 @@
 // What zipc_cuda costs a job that does not use it, or is idle; and its limits and estimates.
 
-#include "cuda/config.h"
 #include "cuda/gpu_test.h"
+#include "cuda/runtime/config.h"
 #include "support/logs.h"
 #include "support/uct_v2.h"
 

@@ -1,7 +1,7 @@
 // GPU memory when peers die, stop, fork, live in containers or run short of descriptors.
 
 #include "cuda/gpu_test.h"
-#include "support/ending.h"
+#include "support/completion.h"
 #include "support/logs.h"
 #include "support/namespaces.h"
 #include "support/restrictions.h"
@@ -67,9 +67,9 @@ TEST_F(GpuFaults, OwnerKilledWithCopiesQueuedEndsEachOnceAndOnlyWhenItHasDrained
             peer.session.on_failure = [&](uct_ep_h, ucs_status_t) { ++failures; };
             const UctRemote remote = peer.receive_window(wire);
             const GpuBuffer local(size);
-            std::array<Ending, 8> endings;
+            std::array<CountedCompletion, 8> endings;
             spy::hold_copies(true);
-            for (Ending& ending : endings) {
+            for (CountedCompletion& ending : endings) {
                 EXPECT_EQ(remote.start_get(local.bytes(), 0, Layout::zcopy, &ending),
                           UCS_INPROGRESS);
             }
@@ -80,7 +80,7 @@ TEST_F(GpuFaults, OwnerKilledWithCopiesQueuedEndsEachOnceAndOnlyWhenItHasDrained
             EXPECT_EQ(endings[0].runs + failures, 0);
             spy::hold_copies(false);
             peer.session.progress_until([&] { return failures != 0 && spy::live_imports() == 0; });
-            for (const Ending& ending : endings) {
+            for (const CountedCompletion& ending : endings) {
                 EXPECT_TRUE(ending.came_once_with(UCS_ERR_CONNECTION_RESET));
             }
             EXPECT_EQ(failures, 1);

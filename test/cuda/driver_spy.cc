@@ -1,6 +1,6 @@
 #include "cuda/driver_spy.h"
 
-#include "cuda/toolkit.h"
+#include "cuda/driver/toolkit.h"
 
 #include <dlfcn.h>
 

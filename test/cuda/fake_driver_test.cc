@@ -1,8 +1,8 @@
 // Shows that the fake driver catches the main breaches of the contract. A GPU leaves these
 // undefined.
 
+#include "cuda/driver/gather.h"
 #include "cuda/driver_calls.h"
-#include "cuda/gather.h"
 #include "cuda/gpu_test.h"
 #include "support/kernels.h"
 

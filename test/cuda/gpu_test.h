@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cuda/driver/gather_image.h"
 #include "cuda/driver_spy.h"
-#include "cuda/gather_image.h"
 #include "fake_cuda/control.h"
 #include "support/fixture.h"
 #include "support/gpu_transfers.h"

@@ -1,8 +1,8 @@
 // While a kernel of the application's spins, whatever synchronises the device blocks. No call of
 // zipc's may, for the kernel may be waiting for it.
 
-#include "cuda/closer.h"
-#include "cuda/driver.h"
+#include "cuda/driver/closer.h"
+#include "cuda/driver/driver.h"
 #include "cuda/gpu_test.h"
 #include "support/kernels.h"
 #include "support/logs.h"

@@ -166,8 +166,8 @@ void Process::perform(const ForcedClose& step)
     ++seed_;
     if (takes_part) {
         session.emplace().error_mode = UCP_ERR_HANDLING_MODE_PEER;
-        board_.addresses.at(rank_).write(session->address());
-        board_.has_closed = false;
+        state_.addresses.at(rank_).write(session->address());
+        state_.has_closed = false;
     }
     barrier();
     if (!takes_part) {
@@ -179,7 +179,7 @@ void Process::perform(const ForcedClose& step)
     }
     const Rank peer = rank_ == step.sender ? step.receiver : step.sender;
     other_worker_ = session->worker;
-    close_during_message(step, *session, session->connect(board_.addresses.at(peer).blob()));
+    close_during_message(step, *session, session->connect(state_.addresses.at(peer).blob()));
     other_worker_ = nullptr;
 }
 
@@ -208,7 +208,7 @@ void Process::close_during_message(const ForcedClose& step, const UcpSession& se
         progress_until([&] { return std::chrono::steady_clock::now() >= due; });
         session.close_by_force(ep);
     } else {
-        progress_until([&] { return board_.has_closed.load(); });
+        progress_until([&] { return state_.has_closed.load(); });
     }
     // A send must end. A receive need not, if its endpoint is not known to it yet.
     const auto patience = std::chrono::steady_clock::now() + std::chrono::milliseconds(5);
@@ -226,7 +226,7 @@ void Process::close_during_message(const ForcedClose& step, const UcpSession& se
             fill(buffer.slice(end - MiB, MiB), reused);
         }
     }
-    board_.has_closed = true;
+    state_.has_closed = true;
     barrier();
     if (!closes) {
         session.close_by_force(ep);

@@ -54,14 +54,14 @@ void Process::perform(const OneSided& step)
     std::deque<UcpWindow> windows;
     if (rank_ == step.remote.rank) {
         fill(shared.bytes(), seed_);
-        board_.value = raw(address_of(shared.bytes().data));
+        state_.value = raw(address_of(shared.bytes().data));
         std::size_t start = 0;
         for (std::size_t index = 0; index < step.window_ends.size(); ++index) {
             const Bytes part = shared.bytes().slice(start, step.window_ends[index] - start);
             const bool has_handle = shared.allocation() != nullptr && part.size == region_size;
             const UcpWindow& window =
                 has_handle ? *shared.allocation() : windows.emplace_back(session_, part);
-            board_.keys.at(index).write(window.offer().key);
+            state_.keys.at(index).write(window.offer().key);
             start += part.size;
         }
     }
@@ -71,7 +71,7 @@ void Process::perform(const OneSided& step)
     }
     barrier();
     if (rank_ == step.remote.rank) {
-        require(digest_of(shared.bytes()) == board_.value, "the windows hold what was written");
+        require(digest_of(shared.bytes()) == state_.value, "the windows hold what was written");
         note(shared.bytes());
     }
 }
@@ -82,7 +82,7 @@ void Process::access(const OneSided& step)
     ucp_ep_h ep = endpoints_.at(step.remote.rank);
     std::deque<UcpRemote> keys;
     for (std::size_t index = 0; index < step.window_ends.size(); ++index) {
-        keys.emplace_back(session_, ep, Offer{board_.value, board_.keys.at(index).blob()});
+        keys.emplace_back(session_, ep, Offer{state_.value, state_.keys.at(index).blob()});
     }
     const Bytes local = region(step.local).bytes();
     fill(local, seed_ - 1);
@@ -102,7 +102,7 @@ void Process::access(const OneSided& step)
         const Bytes here = local.slice(used, length);
         const Bytes here_in_model = all_of(local_model).slice(used, length);
         const Bytes there_in_model = all_of(remote_model).slice(offset, length);
-        const std::uint64_t there = board_.value + offset;
+        const std::uint64_t there = state_.value + offset;
         ucp_rkey_h key = keys.at(window).key();
         used += round_up(length, sizeof(std::uint64_t));
         if (verb == Verb::put) {
@@ -124,7 +124,7 @@ void Process::access(const OneSided& step)
     require(std::memcmp(local.data, local_model.data(), local.size) == 0,
             "gets and atomics fetched what was there");
     note(local);
-    board_.value = digest_of(all_of(remote_model));
+    state_.value = digest_of(all_of(remote_model));
 }
 
 // The additions may come in any order, but each must fetch a number of its own.
@@ -135,22 +135,22 @@ void Process::perform(const Contention& step)
     if (rank_ == step.word.rank) {
         std::fill(word.begin(), word.end(), std::byte{});
         const UcpWindow* allocation = region(step.word).allocation();
-        board_.keys[0].write(
+        state_.keys[0].write(
             (allocation != nullptr ? *allocation : window.emplace(session_, word)).offer().key);
-        board_.value = raw(address_of(word.data));
-        board_.sum = 0;
+        state_.value = raw(address_of(word.data));
+        state_.sum = 0;
     }
     barrier();
     if (rank_ != step.word.rank) {
         ucp_ep_h ep = endpoints_.at(step.word.rank);
-        const UcpRemote remote(session_, ep, {board_.value, board_.keys[0].blob()});
+        const UcpRemote remote(session_, ep, {state_.value, state_.keys[0].blob()});
         const std::uint64_t one = 1;
         for (unsigned done = 0; done < step.additions; ++done) {
             std::uint64_t fetched = 0;
             must(finish(start_atomic(ep, Verb::fetch_and_add, one,
                                      {reinterpret_cast<std::byte*>(&fetched), sizeof(fetched)},
-                                     board_.value, remote.key())));
-            board_.sum += mix(1, fetched);
+                                     state_.value, remote.key())));
+            state_.sum += mix(1, fetched);
         }
     }
     barrier();
@@ -160,7 +160,7 @@ void Process::perform(const Contention& step)
         for (std::uint64_t number = 0; number < total; ++number) {
             sum += mix(1, number);
         }
-        require(board_.sum == sum && std::memcmp(word.data, &total, word.size) == 0,
+        require(state_.sum == sum && std::memcmp(word.data, &total, word.size) == 0,
                 "no addition was lost");
         note(word);
     }

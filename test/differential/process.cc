@@ -17,10 +17,10 @@ std::uint64_t digest_of(Bytes bytes)
     return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data), bytes.size});
 }
 
-Process::Process(const Program& program, Rank rank, Board& board)
+Process::Process(const Program& program, Rank rank, SharedState& shared)
     : program_(program),
       rank_(rank),
-      board_(board),
+      state_(shared),
       session_(UCS_THREAD_MODE_SINGLE,
                UCP_FEATURE_AM |
                    (program.handles_peer_failure ? 0 : UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64))
@@ -31,11 +31,11 @@ Process::Process(const Program& program, Rank rank, Board& board)
         regions_[index].emplace(session_, program.first_kinds.at(rank * regions_per_rank + index),
                                 region_size);
     }
-    board.addresses.at(rank).write(session_.address());
+    shared.addresses.at(rank).write(session_.address());
     barrier();
     for (Rank peer = 0; peer < program.ranks; ++peer) {
         endpoints_.push_back(peer == rank ? nullptr
-                                          : session_.connect(board.addresses[peer].blob()));
+                                          : session_.connect(shared.addresses[peer].blob()));
     }
     barrier();
 }
@@ -94,7 +94,7 @@ void Process::end_child()
 void Process::progress_until(const std::function<bool()>& done)
 {
     spin_until([&] {
-        if (board_.has_failed) {
+        if (state_.has_failed) {
             throw Abandoned();
         }
         ucp_worker_progress(session_.worker);
@@ -115,9 +115,9 @@ ucs_status_t Process::finish(ucs_status_ptr_t request)
 
 void Process::barrier()
 {
-    ++board_.arrivals;
+    ++state_.arrivals;
     const std::uint64_t all = ++barriers_ * program_.ranks;
-    progress_until([&] { return board_.arrivals >= all; });
+    progress_until([&] { return state_.arrivals >= all; });
 }
 
 void Process::require(bool condition, const char* what) const

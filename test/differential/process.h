@@ -1,7 +1,7 @@
 #pragma once
 
-#include "differential/board.h"
 #include "differential/region.h"
+#include "differential/shared_state.h"
 
 namespace zipc::test::differential {
 
@@ -12,7 +12,7 @@ struct Abandoned {};
 // A result that the API does not allow throws.
 class Process {
 public:
-    Process(const Program& program, Rank rank, Board& board);
+    Process(const Program& program, Rank rank, SharedState& shared);
     Process(const Process&) = delete;
     Process& operator=(const Process&) = delete;
     ~Process();
@@ -55,7 +55,7 @@ private:
 
     const Program& program_;
     const Rank rank_;
-    Board& board_;
+    SharedState& state_;
     UcpSession session_;
     ucp_worker_h other_worker_ = nullptr;
     std::vector<ucp_ep_h> endpoints_;

@@ -51,10 +51,10 @@ void require_silence(const Program& program)
 }
 
 // The fault of a crash is written beforehand. After a fault nothing is closed, as that could hang.
-void run_rank(const Program& program, Rank rank, Board& board)
+void run_rank(const Program& program, Rank rank, SharedState& shared)
 {
-    std::size_t& index = board.steps_begun.at(rank);
-    const auto result = [&]() -> Board::Result& { return board.results.at(index).at(rank); };
+    std::size_t& index = shared.steps_begun.at(rank);
+    const auto result = [&]() -> SharedState::Result& { return shared.results.at(index).at(rank); };
     const auto attempt = [&](const std::function<void()>& body) {
         result().fault.write(std::string("the process crashed or hung"));
         try {
@@ -66,12 +66,12 @@ void run_rank(const Program& program, Rank rank, Board& board)
             result().fault.write(std::string());
         } catch (const std::exception& error) {
             result().fault.write(std::string(error.what()));
-            board.has_failed = true;
+            shared.has_failed = true;
         }
         ::_exit(EXIT_SUCCESS);
     };
     std::optional<Process> process;
-    attempt([&] { process.emplace(program, rank, board); });
+    attempt([&] { process.emplace(program, rank, shared); });
     for (; index < program.steps.size(); ++index) {
         attempt([&] { result().digest = process->perform(program.steps[index]); });
     }
@@ -96,14 +96,14 @@ std::string RunResult::first_fault() const
 RunResult run(const Program& program, Transports transports)
 {
     const ScratchDirectory reports;
-    const Shared<Board> board;
+    const Shared<SharedState> shared;
     const Shared<std::array<pid_t, max_ranks>> pids;
     Job job;
     job.spokes = program.ranks;
     job.spoke = [&](const Wire& wire, std::size_t rank) {
         pids->at(rank) = ::getpid();
         set_up(program, transports, reports.path());
-        run_rank(program, static_cast<Rank>(rank), *board);
+        run_rank(program, static_cast<Rank>(rank), *shared);
         wire.signal();
     };
     // A rank that crashes cannot tell the others itself.
@@ -115,7 +115,7 @@ RunResult run(const Program& program, Transports transports)
                 try {
                     ended->wait();
                 } catch (const std::runtime_error&) {
-                    board->has_failed = true;
+                    shared->has_failed = true;
                 }
                 running.erase(ended);
             }
@@ -129,7 +129,7 @@ RunResult run(const Program& program, Transports transports)
          ++step) {
         auto& of_step = result.steps.emplace_back();
         for (Rank rank = 0; rank < program.ranks; ++rank) {
-            const Board::Result& seen = board->results.at(step).at(rank);
+            const SharedState::Result& seen = shared->results.at(step).at(rank);
             of_step.push_back({seen.fault.text(), seen.digest});
         }
     }

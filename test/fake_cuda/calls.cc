@@ -14,7 +14,7 @@
 namespace zipc::fake_cuda {
 namespace {
 
-struct Ledger {
+struct CallLog {
     std::map<std::string_view, std::uint64_t> calls;
     std::uint64_t all_calls = 0;
     std::string failing_name;  // Empty for any.
@@ -22,9 +22,9 @@ struct Ledger {
     CUresult failure = CUDA_SUCCESS;
 };
 
-Ledger& ledger()
+CallLog& call_log()
 {
-    static auto* const instance = new Ledger;
+    static auto* const instance = new CallLog;
     return *instance;
 }
 
@@ -33,13 +33,13 @@ thread_local std::uint64_t thread_calls = 0;
 // Returns the injected failure, if this call is to have it.
 CUresult count_call(std::string_view name)
 {
-    Ledger& book = ledger();
+    CallLog& log = call_log();
     ++thread_calls;
-    ++book.all_calls;
-    ++book.calls[name];
-    const bool matches = book.failing_name.empty() || book.failing_name == name;
-    const bool due = matches && book.calls_until_failure > 0 && --book.calls_until_failure == 0;
-    return due ? book.failure : CUDA_SUCCESS;
+    ++log.all_calls;
+    ++log.calls[name];
+    const bool matches = log.failing_name.empty() || log.failing_name == name;
+    const bool due = matches && log.calls_until_failure > 0 && --log.calls_until_failure == 0;
+    return due ? log.failure : CUDA_SUCCESS;
 }
 
 CUresult refusal_for(Needs needs)
@@ -317,10 +317,10 @@ std::uint64_t fake_cuda_calls(const char* name)
 {
     const std::lock_guard lock(driver().mutex);
     if (name == nullptr) {
-        return ledger().all_calls;
+        return call_log().all_calls;
     }
-    const auto found = ledger().calls.find(name);
-    return found == ledger().calls.end() ? 0 : found->second;
+    const auto found = call_log().calls.find(name);
+    return found == call_log().calls.end() ? 0 : found->second;
 }
 
 std::uint64_t fake_cuda_thread_calls()
@@ -331,15 +331,15 @@ std::uint64_t fake_cuda_thread_calls()
 void fake_cuda_fail(const char* name, std::uint64_t nth, CUresult error)
 {
     const std::lock_guard lock(driver().mutex);
-    ledger().failing_name = name == nullptr ? "" : name;
-    ledger().calls_until_failure = nth;
-    ledger().failure = error;
+    call_log().failing_name = name == nullptr ? "" : name;
+    call_log().calls_until_failure = nth;
+    call_log().failure = error;
 }
 
 bool fake_cuda_failure_is_armed()
 {
     const std::lock_guard lock(driver().mutex);
-    return ledger().calls_until_failure > 0;
+    return call_log().calls_until_failure > 0;
 }
 
 void fake_cuda_fault(CUresult error)

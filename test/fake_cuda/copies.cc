@@ -1,6 +1,6 @@
 // Copies, stores of a value, and kernels.
 
-#include "cuda/gather.h"
+#include "cuda/driver/gather.h"
 #include "fake_cuda/driver.h"
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 // The fake is a driver of CUDA 13, whichever toolkit builds it. This gives older toolkits' headers
 // the names of that release.
 
-#include "cuda/toolkit.h"
+#include "cuda/driver/toolkit.h"
 
 #include <type_traits>
 

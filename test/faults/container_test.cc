@@ -88,10 +88,11 @@ protected:
                 wire.meet();
             });
             EXPECT_TRUE(shows_the_work(counters));
-            EXPECT_GE(counters.at("mapped_bytes"), Stall::size);
+            // Where the owner has to be asked, the first bytes do not wait for the mapping.
+            EXPECT_GT(counters.at("mapped_bytes"), 0U);
             EXPECT_EQ(counters.at("atomics"), 2 * all_window_kinds.size());
             if (container.forbids_tracing || counters.at("kernel_bytes") == 0) {
-                EXPECT_GE(counters.at("served_bytes"), Stall::size);
+                EXPECT_GE(counters.at("served_bytes"), WindowSet::size);
                 EXPECT_TRUE(logged_once("taking the slower served path"));
             }
         });
@@ -135,7 +136,7 @@ TEST_P(Containers, LockingDownAfterConnectingOnlySlowsTransfers)
                 wire.meet();
             });
             EXPECT_TRUE(shows_the_work(counters));
-            EXPECT_GE(counters.at("served_bytes"), Stall::size);
+            EXPECT_GE(counters.at("served_bytes"), WindowSet::size);
             EXPECT_TRUE(logged_once("taking the slower served path"));
             leave();
         };
@@ -153,8 +154,8 @@ TEST_F(Apart, BatchThatTheKernelRefusesIsServedAndMayBeCancelled)
         Peer peer(Api::uct);
         wire.send_value(::getpid());
         peer.party().pair_up(wire);
-        const Stall stall(peer);
-        stall.offer(wire);
+        const WindowSet windows(peer);
+        windows.offer(wire);
         wire.wait();
     };
     for (const bool cancels : {false, true}) {
@@ -162,10 +163,10 @@ TEST_F(Apart, BatchThatTheKernelRefusesIsServedAndMayBeCancelled)
             Peer peer(Api::uct);
             const auto pid = wire.receive_value<pid_t>();
             peer.party().pair_up(wire);
-            auto remotes = Reach::receive_all(peer, wire);
+            auto remotes = RemoteAccess::receive_all(peer, wire);
             stop_process(pid);
-            Blob local(Stall::size);
-            std::vector<Ending> endings(Stall::size / piece);
+            Blob local(WindowSet::size);
+            std::vector<CountedCompletion> endings(WindowSet::size / piece);
             for (std::size_t index = 0; index < endings.size(); ++index) {
                 remotes[1].start(Verb::get, all_of(local).slice(index * piece, piece),
                                  index * piece, endings[index]);
@@ -174,12 +175,12 @@ TEST_F(Apart, BatchThatTheKernelRefusesIsServedAndMayBeCancelled)
             uct_ep_flush(peer.uct->ep, cancels ? UCT_FLUSH_FLAG_CANCEL : 0, nullptr);
             ::kill(pid, SIGCONT);
             peer.progress_until([&] { return endings.back().runs != 0; });
-            for (const Ending& ending : endings) {
+            for (const CountedCompletion& ending : endings) {
                 EXPECT_TRUE(ending.came_once_with(UCS_OK) ||
                             (cancels && ending.came_once_with(UCS_ERR_CANCELED)));
             }
-            EXPECT_TRUE(cancels || holds(all_of(local), Stall::seed));
-            EXPECT_TRUE(remotes[1].holds_pattern(Stall::size, Stall::seed));
+            EXPECT_TRUE(cancels || holds(all_of(local), WindowSet::seed));
+            EXPECT_TRUE(remotes[1].holds_pattern(WindowSet::size, WindowSet::seed));
             EXPECT_TRUE(logged_once("taking the slower served path"));
             wire.signal();
             leave();

@@ -24,28 +24,28 @@ using Death = ByApi;
 using Departure = ProcessTest;
 INSTANTIATE_TEST_SUITE_P(, Death, ByApi::both(), ByApi::name);
 
-enum class Farewell { closes_its_worker, closes, exits, execs, is_killed };
-constexpr std::array farewells{Farewell::closes_its_worker, Farewell::closes, Farewell::exits,
-                               Farewell::execs, Farewell::is_killed};
+enum class ExitKind { closes_its_worker, closes, exits, execs, is_killed };
+constexpr std::array exit_kinds{ExitKind::closes_its_worker, ExitKind::closes, ExitKind::exits,
+                                ExitKind::execs, ExitKind::is_killed};
 
-void offer_a_stall_and_go(Api api, const Wire& wire, Farewell farewell)
+void offer_windows_and_exit(Api api, const Wire& wire, ExitKind exit_kind)
 {
     wire.wait();
     std::optional<UctSession> keeps_zipc_open;
-    if (farewell == Farewell::closes_its_worker) {
+    if (exit_kind == ExitKind::closes_its_worker) {
         keeps_zipc_open.emplace();
     }
     {
         Peer peer(api);
         peer.party().pair_up(wire);
-        const Stall stall(peer);
-        stall.offer(wire);
+        const WindowSet windows(peer);
+        windows.offer(wire);
         peer.wait(wire);
-        if (farewell == Farewell::exits) {
+        if (exit_kind == ExitKind::exits) {
             leave();
-        } else if (farewell == Farewell::execs) {
+        } else if (exit_kind == ExitKind::execs) {
             ::execlp("sleep", "sleep", "100", nullptr);
-        } else if (farewell == Farewell::is_killed) {
+        } else if (exit_kind == ExitKind::is_killed) {
             crash();
         }
     }
@@ -61,10 +61,10 @@ void settle(Peer& peer)
 TEST_P(Death, IdleEndpointIsToldOnceWhetherItPollsOrSleepsAndThenRefusesWork)
 {
     Job job;
-    job.spokes = 2 * farewells.size();
+    job.spokes = 2 * exit_kinds.size();
     job.spoke = [](const Wire& wire, std::size_t index) {
         wire.send_value(::getpid());
-        offer_a_stall_and_go(GetParam(), wire, farewells[index / 2]);
+        offer_windows_and_exit(GetParam(), wire, exit_kinds[index / 2]);
     };
     job.hub = [](const std::vector<Wire>& wires) {
         Peer peer(GetParam());
@@ -74,12 +74,12 @@ TEST_P(Death, IdleEndpointIsToldOnceWhetherItPollsOrSleepsAndThenRefusesWork)
             const auto pid = wire.receive_value<pid_t>();
             wire.signal();
             peer.party().pair_up(wire);
-            auto remotes = Reach::receive_all(peer, wire);
-            EXPECT_TRUE(remotes[0].holds_pattern(Stall::size, Stall::seed));
+            auto remotes = RemoteAccess::receive_all(peer, wire);
+            EXPECT_TRUE(remotes[0].holds_pattern(WindowSet::size, WindowSet::seed));
             wire.signal();
             const auto is_told = [&] { return peer.failures() > index; };
             index % 2 == 0 ? peer.progress_until(is_told) : peer.sleep_until(is_told);
-            for (Reach& remote : remotes) {
+            for (RemoteAccess& remote : remotes) {
                 Blob local(64 * KiB);
                 EXPECT_NE(remote.finish(Verb::put, all_of(local)), UCS_OK);
             }
@@ -90,10 +90,8 @@ TEST_P(Death, IdleEndpointIsToldOnceWhetherItPollsOrSleepsAndThenRefusesWork)
             ::kill(pid, SIGKILL);
             take_logs();
         }
-        peer.progress_until([] {
-            return count_mappings("zipc-ring") + count_mappings("zipc-line") == 0 &&
-                   count_mappings("zipc-windows") == 1;
-        });
+        peer.progress_until(
+            [] { return count_connections() == 0 && count_mappings("zipc-windows") == 1; });
     };
     run(job);
 }
@@ -111,20 +109,20 @@ TEST_F(Departure, EndpointOutsidePeerFailureModeLosesItsPeerInSilence)
         peer.meet(wire);
         wire.wait_for_exit();
         settle(peer);
-        peer.progress_until([] { return count_mappings("zipc-ring") == 0; });
+        peer.progress_until([] { return count_connections() == 0; });
     });
 }
 
 // One operation under way. Once it has ended, its buffer gets a pattern that nothing may change.
-struct Flight : Ending {
-    Flight(Verb its_verb, std::size_t size) : verb(its_verb), buffer(size)
+struct PostedOperation : CountedCompletion {
+    PostedOperation(Verb its_verb, std::size_t size) : verb(its_verb), buffer(size)
     {
         func = [](uct_completion_t* self) {
-            auto& flight = *static_cast<Flight*>(self);
-            ++flight.runs;
-            EXPECT_TRUE(flight.status != UCS_OK || flight.verb != Verb::get ||
-                        holds(all_of(flight.buffer), Stall::seed));
-            fill(all_of(flight.buffer), 1);
+            auto& operation = *static_cast<PostedOperation*>(self);
+            ++operation.runs;
+            EXPECT_TRUE(operation.status != UCS_OK || operation.verb != Verb::get ||
+                        holds(all_of(operation.buffer), WindowSet::seed));
+            fill(all_of(operation.buffer), 1);
         };
     }
 
@@ -136,7 +134,7 @@ struct Flight : Ending {
 class Traffic {
 public:
     Traffic(Peer& peer, const Wire& wire, unsigned seed)
-        : peer_(peer), remotes_(Reach::receive_all(peer, wire)), random_(seed)
+        : peer_(peer), remotes_(RemoteAccess::receive_all(peer, wire)), random_(seed)
     {
     }
 
@@ -144,52 +142,53 @@ public:
     bool burst()
     {
         expect_untouched();
-        flights_.clear();
-        Reach& remote = remotes_[random_() % remotes_.size()];
+        posted_.clear();
+        RemoteAccess& remote = remotes_[random_() % remotes_.size()];
         for (unsigned count = 0; count < 8; ++count) {
             auto verb = static_cast<Verb>(random_() % 4);
             verb = verb != Verb::fetch_and_add || peer_.has_atomics() ? verb : Verb::get;
             const std::array<std::size_t, 4> sizes{8, 3000, 40 * KiB, MiB};
-            Flight& flight =
-                flights_.emplace_back(verb, verb <= Verb::get ? sizes[random_() % 4] : 8);
-            remote.start(verb, all_of(flight.buffer), verb == Verb::get ? 0 : MiB, flight);
+            PostedOperation& operation =
+                posted_.emplace_back(verb, verb <= Verb::get ? sizes[random_() % 4] : 8);
+            remote.start(verb, all_of(operation.buffer), verb == Verb::get ? 0 : MiB, operation);
         }
         const auto all = [&](const auto& is) {
-            return std::all_of(flights_.begin(), flights_.end(), is);
+            return std::all_of(posted_.begin(), posted_.end(), is);
         };
-        peer_.progress_until([&] { return all([](const Flight& one) { return one.runs != 0; }); });
-        return all([](const Flight& one) { return one.status == UCS_OK; });
+        peer_.progress_until(
+            [&] { return all([](const PostedOperation& one) { return one.runs != 0; }); });
+        return all([](const PostedOperation& one) { return one.status == UCS_OK; });
     }
 
     void expect_untouched()
     {
-        for (Flight& flight : flights_) {
-            EXPECT_EQ(flight.runs, 1);
-            EXPECT_TRUE(holds(all_of(flight.buffer), 1));
+        for (PostedOperation& operation : posted_) {
+            EXPECT_EQ(operation.runs, 1);
+            EXPECT_TRUE(holds(all_of(operation.buffer), 1));
         }
     }
 
 private:
     Peer& peer_;
-    std::deque<Reach> remotes_;
+    std::deque<RemoteAccess> remotes_;
     std::mt19937 random_;
-    std::deque<Flight> flights_;
+    std::deque<PostedOperation> posted_;
 };
 
-void keep_a_stall(Api api, const Wire& wire, bool polls)
+void offer_windows(Api api, const Wire& wire, bool polls)
 {
     wire.wait();
     Peer peer(api);
     wire.send_value(::getpid());
     peer.party().pair_up(wire);
-    const Stall stall(peer);
-    stall.offer(wire);
+    const WindowSet windows(peer);
+    windows.offer(wire);
     peer.wait(wire);
     polls ? peer.party().spin_for(wire) : wire.wait();
 }
 
 // Gives the owner's pid.
-pid_t visit_stall(Peer& peer, const Wire& wire)
+pid_t receive_windows(Peer& peer, const Wire& wire)
 {
     wire.signal();
     const auto pid = wire.receive_value<pid_t>();
@@ -202,18 +201,18 @@ TEST_P(Death, OwnerKilledUnderTrafficEndsEachOperationOnceWhileAnotherCarriesOn)
     Job job;
     job.spokes = 13;
     job.spoke = [](const Wire& wire, std::size_t index) {
-        keep_a_stall(GetParam(), wire, index % 3 != 0);
+        offer_windows(GetParam(), wire, index % 3 != 0);
     };
     job.hub = [](const std::vector<Wire>& wires) {
         Peer peer(GetParam());
-        visit_stall(peer, wires[0]);
+        receive_windows(peer, wires[0]);
         auto bystander = peer.party().reach(Offer::receive(wires[0]));
-        Blob local(Stall::size);
+        Blob local(WindowSet::size);
         must(bystander->get(all_of(local), 0));
         wires[0].signal();
         for (unsigned round = 1; round < wires.size(); ++round) {
             SCOPED_TRACE(round);
-            const pid_t victim = visit_stall(peer, wires[round]);
+            const pid_t victim = receive_windows(peer, wires[round]);
             {
                 Traffic traffic(peer, wires[round], round);
                 EXPECT_TRUE(traffic.burst());
@@ -230,9 +229,9 @@ TEST_P(Death, OwnerKilledUnderTrafficEndsEachOperationOnceWhileAnotherCarriesOn)
             }
             peer.close_endpoint();
             take_logs();
-            local.assign(Stall::size, {});
+            local.assign(WindowSet::size, {});
             EXPECT_EQ(bystander->get(all_of(local), 0), UCS_OK);
-            EXPECT_TRUE(holds(all_of(local), Stall::seed));
+            EXPECT_TRUE(holds(all_of(local), WindowSet::seed));
         }
         EXPECT_EQ(peer.failures(), wires.size() - 1);
         wires[0].signal();
@@ -258,11 +257,11 @@ TEST_P(Death, InitiatorKilledUnderTrafficLeavesTheOwnerWholeAndHoldingNothing)
     };
     job.hub = [](const std::vector<Wire>& wires) {
         Peer peer(GetParam());
-        const Stall stall(peer);
+        const WindowSet windows(peer);
         std::optional<std::size_t> descriptors;
         for (unsigned round = 0; round < wires.size(); ++round) {
-            const pid_t victim = visit_stall(peer, wires[round]);
-            stall.offer(wires[round]);
+            const pid_t victim = receive_windows(peer, wires[round]);
+            windows.offer(wires[round]);
             peer.progress_until([&] { return wires[round].has_input(); });
             EXPECT_TRUE(wires[round].receive_value<bool>());
             for (auto polls = mix(6, round) % 20'000; polls != 0; --polls) {
@@ -272,16 +271,14 @@ TEST_P(Death, InitiatorKilledUnderTrafficLeavesTheOwnerWholeAndHoldingNothing)
             peer.progress_until([&] { return peer.failures() == round + 1; });
             peer.close_endpoint();
             wires[round].wait_for_exit();
-            peer.progress_until([] {
-                return count_mappings("zipc-line") + count_mappings("zipc-ring") == 0 &&
-                       count_mappings("zipc-windows") == 1;
-            });
+            peer.progress_until(
+                [] { return count_connections() == 0 && count_mappings("zipc-windows") == 1; });
             descriptors = descriptors.value_or(count_descriptors());
             spin_until([&] { return count_descriptors() <= *descriptors; });
         }
         take_logs();
-        for (const auto& window : stall.windows) {
-            EXPECT_TRUE(holds(window->bytes.slice(0, MiB), Stall::seed));
+        for (const auto& window : windows.windows) {
+            EXPECT_TRUE(holds(window->bytes.slice(0, MiB), WindowSet::seed));
         }
     };
     run(job);
@@ -289,11 +286,11 @@ TEST_P(Death, InitiatorKilledUnderTrafficLeavesTheOwnerWholeAndHoldingNothing)
 
 TEST_P(Death, OwnerStoppedForLongerThanTheTimeoutIsNotTakenForDead)
 {
-    const auto owner = [](const Wire& wire) { keep_a_stall(GetParam(), wire, true); };
+    const auto owner = [](const Wire& wire) { offer_windows(GetParam(), wire, true); };
     run_pair(owner, [](const Wire& wire) {
         set_variable("UCX_ZIPC_TIMEOUT", "1s");
         Peer peer(GetParam());
-        const pid_t pid = visit_stall(peer, wire);
+        const pid_t pid = receive_windows(peer, wire);
         Traffic traffic(peer, wire, 1);
         EXPECT_TRUE(traffic.burst());
         wire.signal();
@@ -374,7 +371,10 @@ TEST_F(Departure, SenderThatStallsAsItWakesASleeperDoesNotSilenceAnother)
         UctSession session;
         uct_ep_h ep = session.pair_up(wire);
         if (index == 0) {
-            interpose({SYS_timerfd_settime}, [&](const seccomp_data&) {
+            interpose({SYS_sendto}, [&](const seccomp_data& call) {
+                if (call.args[4] == 0) {
+                    return 0;  // With no address, it is no wakeup.
+                }
                 wire.signal();
                 wire.wait_for_exit();
                 leave();
@@ -403,21 +403,21 @@ TEST_F(Departure, SenderThatStallsAsItWakesASleeperDoesNotSilenceAnother)
 
 TEST_F(Departure, CancelledPutToAStoppedOwnerNeverLands)
 {
-    const auto owner = [](const Wire& wire) { keep_a_stall(Api::uct, wire, false); };
+    const auto owner = [](const Wire& wire) { offer_windows(Api::uct, wire, false); };
     run_pair(owner, [](const Wire& wire) {
         Peer peer(Api::uct);
-        const pid_t pid = visit_stall(peer, wire);
-        auto remotes = Reach::receive_all(peer, wire);
+        const pid_t pid = receive_windows(peer, wire);
+        auto remotes = RemoteAccess::receive_all(peer, wire);
         wire.signal();
         stop_process(pid);
-        Flight add(Verb::fetch_and_add, 8);
-        Flight put(Verb::put, 100);  // Behind a request, it is one too.
+        PostedOperation add(Verb::fetch_and_add, 8);
+        PostedOperation put(Verb::put, 100);  // Behind a request, it is one too.
         remotes[1].start(add.verb, all_of(add.buffer), 0, add);
         remotes[1].start(put.verb, all_of(put.buffer), 8, put);
         uct_ep_flush(peer.uct->ep, UCT_FLUSH_FLAG_CANCEL, nullptr);
         peer.progress_until([&] { return put.came_once_with(UCS_ERR_CANCELED); });
         ::kill(pid, SIGCONT);
-        EXPECT_TRUE(remotes[1].holds_pattern(Stall::size, Stall::seed));
+        EXPECT_TRUE(remotes[1].holds_pattern(WindowSet::size, WindowSet::seed));
         wire.signal();
     });
 }
@@ -462,20 +462,20 @@ TEST_F(Departure, RestartedPeerIsANewPeerAtTheSameAddresses)
 {
     Job job;
     job.spokes = 2;
-    job.spoke = [](const Wire& wire, std::size_t) { keep_a_stall(Api::uct, wire, false); };
+    job.spoke = [](const Wire& wire, std::size_t) { offer_windows(Api::uct, wire, false); };
     job.hub = [](const std::vector<Wire>& wires) {
         Peer peer(Api::uct);
-        const pid_t first = visit_stall(peer, wires[0]);
+        const pid_t first = receive_windows(peer, wires[0]);
         UctRemote old(peer.uct->session, peer.uct->ep, Offer::receive(wires[0]));
         ::kill(first, SIGKILL);
         peer.progress_until([&] { return peer.failures() == 1; });
-        visit_stall(peer, wires[1]);
-        auto remotes = Reach::receive_all(peer, wires[1]);
+        receive_windows(peer, wires[1]);
+        auto remotes = RemoteAccess::receive_all(peer, wires[1]);
         old.ep = peer.uct->ep;
         Blob zeros(KiB);
         EXPECT_EQ(old.put(all_of(zeros)), UCS_ERR_INVALID_PARAM);
         EXPECT_TRUE(logged_once("another process"));
-        EXPECT_TRUE(remotes[0].holds_pattern(Stall::size, Stall::seed));
+        EXPECT_TRUE(remotes[0].holds_pattern(WindowSet::size, WindowSet::seed));
         wires[1].signal();
         wires[1].signal();
     };
@@ -513,10 +513,10 @@ TEST_F(Departure, NothingIsWrittenIntoAProcessThatTookOverThePid)
             return gather.finish();
         };
         constexpr ProcessId id{0x123456789abcdef};
-        const Address landmark = address_of(make_landmark(id)->data());
+        const Address identity_page = address_of(make_identity_page(id)->data());
         std::optional<Result<Mapping>> kept;
-        const pid_t owner = start_child([&] { kept = make_landmark(id); });
-        const ProcessMemory memory(owner, landmark, id);
+        const pid_t owner = start_child([&] { kept = make_identity_page(id); });
+        const ProcessMemory memory(owner, identity_page, id);
         ASSERT_EQ(memory.probe(), 0);
         EXPECT_EQ(overwrite(memory), 0);
         EXPECT_EQ(end_of(owner), 1);

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -49,6 +50,12 @@ void interpose(const std::vector<long>& calls, Judge judge)
     if (notifications < 0) {
         throw std::system_error(errno, std::generic_category(), "seccomp");
     }
+}
+
+bool is_probe(const seccomp_data& call)
+{
+    const auto* remote = reinterpret_cast<const iovec*>(call.args[3]);
+    return call.args[4] == 2 && remote[0].iov_base == remote[1].iov_base;
 }
 
 }  // namespace zipc::test

@@ -14,4 +14,7 @@ using Judge = std::function<int(const seccomp_data&)>;
 // they run. End the process with leave(), for a leak checker would wait for the judge.
 void interpose(const std::vector<long>& calls, Judge judge);
 
+// Whether a process_vm call only tests that the kernel path is open, as the first use of it does.
+bool is_probe(const seccomp_data& call);
+
 }  // namespace zipc::test

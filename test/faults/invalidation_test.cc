@@ -15,6 +15,14 @@ namespace {
 
 // Holds a copy up, in another process, at a chosen point.
 struct Interruption {
+    int happen_unless_in_probe(const seccomp_data& call)
+    {
+        if (!is_probe(call)) {
+            happen();
+        }
+        return 0;
+    }
+
     void happen()
     {
         has_begun = true;
@@ -34,7 +42,8 @@ void interrupt_copy_into(Bytes buffer, WindowKind source, Interruption& interrup
     static Bytes trap;
     chosen = &interruption;
     if (source == WindowKind::private_) {
-        interpose({SYS_process_vm_readv}, [](const seccomp_data&) { return chosen->happen(), 0; });
+        interpose({SYS_process_vm_readv},
+                  [](const seccomp_data& call) { return chosen->happen_unless_in_probe(call); });
         return;
     }
     trap = buffer.slice(buffer.size / 2, 4 * KiB);
@@ -262,7 +271,7 @@ TEST_F(Invalidation, MessageBehindAFenceNeverVouchesForAPutThatWasCutShort)
         uct_ep_h ep = session.pair_up(wire);
         const UctRemote remote(session, ep, Offer::receive(wire));
         Blob local(size);
-        Ending put;
+        CountedCompletion put;
         ASSERT_EQ(remote.start_put(all_of(local), 0, Layout::zcopy, &put), UCS_INPROGRESS);
         wire.meet();
         ucs_status_t sent = UCS_OK;
@@ -301,8 +310,9 @@ TEST_F(Invalidation, DeregisteringFailsAGetThatWasUnderWayButDoesNotStopAPut)
             UctSession session;
             uct_ep_h ep = session.pair_up(wire);
             const UctRemote remote(session, ep, Offer::receive(wire));
-            interpose({SYS_process_vm_readv, SYS_process_vm_writev},
-                      [&](const seccomp_data&) { return copying->happen(), 0; });
+            interpose({SYS_process_vm_readv, SYS_process_vm_writev}, [&](const seccomp_data& call) {
+                return copying->happen_unless_in_probe(call);
+            });
             Blob local = pattern(size, 2);
             EXPECT_EQ(puts ? remote.put(all_of(local)) : remote.get(all_of(local)),
                       puts ? UCS_OK : UCS_ERR_INVALID_PARAM);

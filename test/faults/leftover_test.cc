@@ -13,7 +13,7 @@ namespace zipc::test {
 namespace {
 
 using Leftovers = ByApi;
-using Remains = ProcessTest;
+using StaleFiles = ProcessTest;
 INSTANTIATE_TEST_SUITE_P(, Leftovers, ByApi::both(), ByApi::name);
 
 std::set<std::string> names_in(const std::filesystem::path& directory)
@@ -75,7 +75,7 @@ TEST_P(Leftovers, NoneAfterBothAreKilledTwentyTimesOverAndTheNextRunStarts)
     run_alone([&] { run_in_namespaces(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWNET, scenario); });
 }
 
-TEST_F(Remains, StaleSocketsAreClearedAndNothingElseInTheDirectoryIs)
+TEST_F(StaleFiles, StaleSocketsAreClearedAndNothingElseInTheDirectoryIs)
 {
     const auto directory = scratch() / "sockets";
     std::filesystem::create_directory(directory);
@@ -84,7 +84,7 @@ TEST_F(Remains, StaleSocketsAreClearedAndNothingElseInTheDirectoryIs)
         return std::make_unique<UctSession>();
     };
     run_alone([&] { open_in_directory().release(), crash(); });
-    ASSERT_EQ(names_in(directory).size(), 1);
+    ASSERT_EQ(names_in(directory).size(), 3);
     const std::string stale = *names_in(directory).begin();
     const std::set<std::string> not_ours{stale + ".txt", "zipc-elsewhere-0123456789abcdef"};
     std::filesystem::create_hard_link(directory / stale,
@@ -95,7 +95,7 @@ TEST_F(Remains, StaleSocketsAreClearedAndNothingElseInTheDirectoryIs)
         const auto session = open_in_directory();
         session->pair_up(wire);
         EXPECT_EQ(names_in(directory).count(stale), 0);
-        EXPECT_EQ(names_in(directory).size(), not_ours.size() + 2);
+        EXPECT_EQ(names_in(directory).size(), not_ours.size() + 2 * 3);
         wire.meet();
     };
     run_pair(either, either);
@@ -123,7 +123,8 @@ TEST_P(Leftovers, GrowingBuffersAtReusedAddressesShowTheirOwnBytesAndOldMappings
             peer.party().pair_up(wire);
             std::optional<std::size_t> with_one_window;
             for (std::size_t round = 0; round < rounds; ++round) {
-                EXPECT_TRUE(Reach(peer, Offer::receive(wire)).holds_pattern(size_in(round), round));
+                EXPECT_TRUE(
+                    RemoteAccess(peer, Offer::receive(wire)).holds_pattern(size_in(round), round));
                 with_one_window = with_one_window.value_or(count_mappings("zipc-memory"));
                 wire.signal();
             }

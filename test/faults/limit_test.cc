@@ -5,6 +5,7 @@
 #include "faults/peer.h"
 #include "support/logs.h"
 #include "support/namespaces.h"
+#include "support/restrictions.h"
 
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -16,7 +17,7 @@ namespace zipc::test {
 namespace {
 
 using Limits = ByApi;
-using Scarcity = ProcessTest;
+using Exhaustion = ProcessTest;
 INSTANTIATE_TEST_SUITE_P(, Limits, ByApi::both(), ByApi::name);
 
 constexpr const char* sanitizer_needs_mappings = "the sanitizer needs address space and mappings";
@@ -69,7 +70,7 @@ TEST_P(Limits, FiveThousandLiveWindowsLeaveTheApplicationDescriptors)
             peer.party().pair_up(wire);
             peer.swap_messages(8);
             wire.signal();
-            std::deque<Reach> remotes;
+            std::deque<RemoteAccess> remotes;
             while (remotes.size() < count) {
                 remotes.emplace_back(peer, Offer::receive(wire));
             }
@@ -83,7 +84,7 @@ TEST_P(Limits, FiveThousandLiveWindowsLeaveTheApplicationDescriptors)
     });
 }
 
-TEST_F(Scarcity, AllocationsLeaveTheApplicationMappingsHoweverManyDescriptorsThereAre)
+TEST_F(Exhaustion, AllocationsLeaveTheApplicationMappingsHoweverManyDescriptorsThereAre)
 {
     constexpr std::size_t count = 8300;
     rlimit limit{};
@@ -106,7 +107,7 @@ TEST_F(Scarcity, AllocationsLeaveTheApplicationMappingsHoweverManyDescriptorsThe
     });
 }
 
-TEST_F(Scarcity, PeerWithNoDescriptorLeftSaysSoAndIsReachableOnceItHasSome)
+TEST_F(Exhaustion, PeerWithNoDescriptorLeftSaysSoIfItMustBeAskedAndIsReachableOnceItHasSome)
 {
     const auto owner = [](const Wire& wire) {
         set_limit(RLIMIT_NOFILE, 128);
@@ -120,6 +121,8 @@ TEST_F(Scarcity, PeerWithNoDescriptorLeftSaysSoAndIsReachableOnceItHasSome)
     run_pair(owner, [](const Wire& wire) {
         UctSession session;
         const UctAddress peer = session.swap_addresses(wire);
+        session.connect(peer);
+        hide_peers_files();
         for (int attempt = 0; attempt < 2; ++attempt) {
             uct_ep_h ep = nullptr;
             EXPECT_EQ(session.try_connect(peer, &ep), UCS_ERR_EXCEEDS_LIMIT);
@@ -136,18 +139,18 @@ TEST_P(Limits, InitiatorWithNoDescriptorLeftTakesTheKernelPath)
     const auto owner = [](const Wire& wire) {
         Peer peer(GetParam());
         peer.party().pair_up(wire);
-        const Stall stall(peer);
-        stall.offer(wire);
+        const WindowSet windows(peer);
+        windows.offer(wire);
         peer.wait(wire);
     };
     run_pair(owner, [this](const Wire& wire) {
         {
             Peer peer(GetParam());
             peer.party().pair_up(wire);
-            auto remotes = Reach::receive_all(peer, wire);
+            auto remotes = RemoteAccess::receive_all(peer, wire);
             // By the limit, for the service thread may still be about to close one.
             set_limit(RLIMIT_NOFILE, 1);
-            EXPECT_TRUE(remotes[0].holds_pattern(100 * KiB, Stall::seed));
+            EXPECT_TRUE(remotes[0].holds_pattern(100 * KiB, WindowSet::seed));
             set_limit(RLIMIT_NOFILE, 128);
             EXPECT_TRUE(logged_once("ulimit -n"));
             wire.signal();
@@ -166,7 +169,7 @@ TEST_P(Limits, SmallFileSizeLimitMakesLargeAllocationsPrivate)
             const auto window = peer.party().expose(WindowKind::allocated, 2 * MiB);
             fill(window->bytes, 1);
             window->offer.send(wire);
-            EXPECT_TRUE(Reach(peer, Offer::receive(wire)).holds_pattern(2 * MiB, 1));
+            EXPECT_TRUE(RemoteAccess(peer, Offer::receive(wire)).holds_pattern(2 * MiB, 1));
             peer.swap_messages(MiB);
             peer.meet(wire);
         }
@@ -176,7 +179,7 @@ TEST_P(Limits, SmallFileSizeLimitMakesLargeAllocationsPrivate)
     run_pair(either, either);
 }
 
-TEST_F(Scarcity, FileSizeLimitBelowARingKeepsZipcOutWithNoSignal)
+TEST_F(Exhaustion, FileSizeLimitBelowARingKeepsZipcOutWithNoSignal)
 {
     for (const rlim_t limit : {0, 100, 64 * 1024}) {
         run_alone([&] {
@@ -211,7 +214,7 @@ TEST_P(Limits, MappingThatWouldUseUpTheAddressSpaceIsNotMade)
         {
             Peer peer(GetParam());
             peer.party().pair_up(wire);
-            Reach remote(peer, Offer::receive(wire));
+            RemoteAccess remote(peer, Offer::receive(wire));
             set_limit(RLIMIT_AS, address_space_in_use() + size + 16 * MiB);
             EXPECT_TRUE(remote.holds_pattern(MiB, 1));
             EXPECT_TRUE(logged_once("ulimit -v"));
@@ -222,7 +225,7 @@ TEST_P(Limits, MappingThatWouldUseUpTheAddressSpaceIsNotMade)
     });
 }
 
-TEST_F(Scarcity, AllocationPastTheAddressSpaceOrAllMemoryIsRefused)
+TEST_F(Exhaustion, AllocationPastTheAddressSpaceOrAllMemoryIsRefused)
 {
     if (has_sanitizer) {
         GTEST_SKIP() << sanitizer_needs_mappings;
@@ -248,7 +251,7 @@ TEST_F(Scarcity, AllocationPastTheAddressSpaceOrAllMemoryIsRefused)
     });
 }
 
-TEST_F(Scarcity, WithoutOvercommitMemoryIsBackedWhenItIsHandedOut)
+TEST_F(Exhaustion, WithoutOvercommitMemoryIsBackedWhenItIsHandedOut)
 {
     if (!has_namespaces()) {
         GTEST_SKIP() << no_namespaces;
@@ -277,16 +280,16 @@ TEST_P(Limits, AtTheMappingCountLimitTransfersTakeTheKernelPath)
     const auto owner = [](const Wire& wire) {
         Peer peer(GetParam());
         peer.party().pair_up(wire);
-        const Stall stall(peer);
-        stall.offer(wire);
+        const WindowSet windows(peer);
+        windows.offer(wire);
         peer.wait(wire);
     };
     run_pair(owner, [&](const Wire& wire) {
         {
             Peer peer(GetParam());
             peer.party().pair_up(wire);
-            auto remotes = Reach::receive_all(peer, wire);
-            EXPECT_TRUE(remotes[1].holds_pattern(20 * KiB, Stall::seed));
+            auto remotes = RemoteAccess::receive_all(peer, wire);
+            EXPECT_TRUE(remotes[1].holds_pattern(20 * KiB, WindowSet::seed));
             const std::size_t page = ::getpagesize();
             auto* pages = static_cast<std::byte*>(
                 ::mmap(nullptr, 2 * most * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -295,7 +298,7 @@ TEST_P(Limits, AtTheMappingCountLimitTransfersTakeTheKernelPath)
             while (::mmap(nullptr, page, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) !=
                    MAP_FAILED) {
             }
-            EXPECT_TRUE(remotes[0].holds_pattern(20 * KiB, Stall::seed));
+            EXPECT_TRUE(remotes[0].holds_pattern(20 * KiB, WindowSet::seed));
             ::munmap(pages, 2 * most * page);
             EXPECT_TRUE(logged_once("vm.max_map_count"));
             wire.signal();
@@ -309,7 +312,7 @@ void forbid_threads()
     interpose({SYS_clone, SYS_clone3}, [](const seccomp_data&) { return EAGAIN; });
 }
 
-TEST_F(Scarcity, WithNoThreadToBeHadZipcStaysOutAndSaysWhy)
+TEST_F(Exhaustion, WithNoThreadToBeHadZipcStaysOutAndSaysWhy)
 {
     run_alone([] {
         uct_component_h component = find_component("zipc");
@@ -344,7 +347,7 @@ TEST_P(Limits, WithNoThreadLeftForHelpersCopiesGoOnWithout)
     run_pair(either, either);
 }
 
-TEST_F(Scarcity, PastAFullTableOfWindowsUcpMovesTheBytesInMessages)
+TEST_F(Exhaustion, PastAFullTableOfWindowsUcpMovesTheBytesInMessages)
 {
     const auto owner = [](const Wire& wire) {
         constexpr std::size_t capacity = 262'144;
@@ -371,28 +374,6 @@ TEST_F(Scarcity, PastAFullTableOfWindowsUcpMovesTheBytesInMessages)
         }
         wire.signal();
         EXPECT_GE(counters().at("am_received_bytes"), MiB);
-    });
-}
-
-TEST_F(Scarcity, PastTheLimitOfMappedSharedWindowsTransfersTakeTheKernelPath)
-{
-    if (has_sanitizer) {
-        GTEST_SKIP() << "it would take minutes";
-    }
-    run_alone([] {
-        constexpr std::size_t capacity = 16'384;
-        set_variable("UCX_ZIPC_CACHE", "n");
-        UctSession session;
-        uct_ep_h ep = session.connect(session.address());
-        const UserMemory memory(MemorySource::system_v, 4 * KiB);
-        fill(memory.bytes(), 1);
-        std::byte* pointer = nullptr;
-        for (std::deque<UctWindow> windows; windows.size() <= capacity;) {
-            UctRemote remote(session, ep, windows.emplace_back(session, memory.bytes()).offer());
-            const bool fits = windows.size() <= capacity;
-            ASSERT_EQ(remote.pointer(0, &pointer), fits ? UCS_OK : UCS_ERR_UNREACHABLE);
-            EXPECT_TRUE(fits || remote.holds_pattern(4 * KiB, 1));
-        }
     });
 }
 

@@ -16,8 +16,8 @@ TEST_F(Noise, DeathIsOneLineForAllEndpointsAndOperations)
     const auto owner = [](const Wire& wire) {
         Peer peer(Api::uct);
         peer.party().pair_up(wire);
-        const Stall stall(peer);
-        stall.offer(wire);
+        const WindowSet windows(peer);
+        windows.offer(wire);
         static_cast<void>(peer.uct->session.swap_addresses(wire));
         wire.wait();
         crash();
@@ -25,14 +25,14 @@ TEST_F(Noise, DeathIsOneLineForAllEndpointsAndOperations)
     run_pair(owner, [](const Wire& wire) {
         Peer peer(Api::uct);
         peer.party().pair_up(wire);
-        std::deque<Reach> remotes = Reach::receive_all(peer, wire);
+        std::deque<RemoteAccess> remotes = RemoteAccess::receive_all(peer, wire);
         UctSession& session = peer.uct->session;
         uct_ep_h other = session.connect(session.swap_addresses(wire));
         Blob local(8);
         must(send_message(other, all_of(local), Layout::short_));
         wire.signal();
         peer.progress_until([&] { return peer.failures() == 2; });
-        for (Reach& remote : remotes) {
+        for (RemoteAccess& remote : remotes) {
             for (const Verb verb : {Verb::put, Verb::get, Verb::fetch_and_add}) {
                 EXPECT_EQ(remote.finish(verb, all_of(local)), UCS_ERR_CONNECTION_RESET);
             }

@@ -62,8 +62,8 @@ TEST_P(OlderSystem, CarriesEverything)
         }
         take_expected_warning();
         EXPECT_TRUE(shows_the_work(counters()));
-        EXPECT_GE(counters().at("mapped_bytes"), Stall::size);
-        EXPECT_GE(counters().at("kernel_bytes"), Stall::size);
+        EXPECT_GE(counters().at("mapped_bytes"), WindowSet::size);
+        EXPECT_GE(counters().at("kernel_bytes"), WindowSet::size);
     };
     run_pair(either, either);
 }
@@ -98,8 +98,12 @@ TEST_P(OlderSystem, SharedFileKeepsItsLocksAndItsMissingPagesRaiseNoSignal)
             UctRemote remote(session, ep, Offer::receive(wire));
             std::byte* pointer = nullptr;
             EXPECT_EQ(remote.pointer(0, &pointer) == UCS_OK, GetParam().maps_shared_files());
-            EXPECT_TRUE(remote.holds_pattern(size, 1));
             take_expected_warning();
+            // The service thread gives the warning, some time after a transfer has asked to map.
+            spin_until([&] {
+                EXPECT_TRUE(remote.holds_pattern(size, 1));
+                return GetParam().maps_shared_files() || logged_once("allow unshare");
+            });
             Blob local(size);
             EXPECT_EQ(remote.get(all_of(local), size - 4), UCS_ERR_INVALID_ADDR);
             EXPECT_TRUE(logged_once("unmapped or protected"));

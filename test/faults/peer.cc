@@ -9,30 +9,30 @@ namespace {
 
 constexpr std::array<std::size_t, 3> work_sizes{8, 5000, 600 * KiB + 3};
 
-void end(Ending& ending, ucs_status_t status)
+void end(CountedCompletion& ending, ucs_status_t status)
 {
     ending.status = status;
     --ending.count;
     ending.func(&ending);
 }
 
-ucp_request_param_t reporting_to(Ending& ending)
+ucp_request_param_t reporting_to(CountedCompletion& ending)
 {
     ucp_request_param_t params{};
     params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
     params.user_data = &ending;
     params.cb.send = [](void* request, ucs_status_t status, void* self) {
-        end(*static_cast<Ending*>(self), status);
+        end(*static_cast<CountedCompletion*>(self), status);
         ucp_request_free(request);
     };
     return params;
 }
 
-void work_on(Reach& remote, const std::function<void()>& interlude)
+void work_on(RemoteAccess& remote, const std::function<void()>& interlude)
 {
-    Blob whole(Stall::size);
+    Blob whole(WindowSet::size);
     must(remote.finish(Verb::get, all_of(whole)));
-    EXPECT_TRUE(holds(all_of(whole), Stall::seed));
+    EXPECT_TRUE(holds(all_of(whole), WindowSet::seed));
     interlude();
     for (const std::size_t size : work_sizes) {
         Blob local = pattern(size, size);
@@ -43,13 +43,13 @@ void work_on(Reach& remote, const std::function<void()>& interlude)
     }
 }
 
-void add_to(Reach& remote)
+void add_to(RemoteAccess& remote)
 {
     std::array<std::uint64_t, 2> sums{};
     for (std::uint64_t& sum : sums) {
         must(remote.finish(Verb::fetch_and_add, {reinterpret_cast<std::byte*>(&sum), 8}, MiB));
     }
-    EXPECT_EQ(std::memcmp(sums.data(), &pattern(MiB + 8, Stall::seed)[MiB], 8), 0);
+    EXPECT_EQ(std::memcmp(sums.data(), &pattern(MiB + 8, WindowSet::seed)[MiB], 8), 0);
     EXPECT_EQ(sums[1], sums[0] + 1);
 }
 
@@ -151,21 +151,21 @@ void Peer::swap_messages(std::size_t size)
     EXPECT_TRUE(received == sent);
 }
 
-Stall::Stall(Peer& peer)
+WindowSet::WindowSet(Peer& peer)
 {
     for (const WindowKind kind : all_window_kinds) {
         fill(windows.emplace_back(peer.party().expose(kind, size))->bytes, seed);
     }
 }
 
-void Stall::offer(const Wire& wire) const
+void WindowSet::offer(const Wire& wire) const
 {
     for (const auto& window : windows) {
         window->offer.send(wire);
     }
 }
 
-Reach::Reach(Peer& peer, const Offer& offer) : peer_(peer), address_(offer.address)
+RemoteAccess::RemoteAccess(Peer& peer, const Offer& offer) : peer_(peer), address_(offer.address)
 {
     if (peer.uct) {
         uct_.emplace(peer.uct->session, peer.uct->ep, offer);
@@ -174,16 +174,16 @@ Reach::Reach(Peer& peer, const Offer& offer) : peer_(peer), address_(offer.addre
     }
 }
 
-std::deque<Reach> Reach::receive_all(Peer& peer, const Wire& wire)
+std::deque<RemoteAccess> RemoteAccess::receive_all(Peer& peer, const Wire& wire)
 {
-    std::deque<Reach> all;
+    std::deque<RemoteAccess> all;
     while (all.size() < all_window_kinds.size()) {
         all.emplace_back(peer, Offer::receive(wire));
     }
     return all;
 }
 
-void Reach::start(Verb verb, Bytes local, std::size_t offset, Ending& ending)
+void RemoteAccess::start(Verb verb, Bytes local, std::size_t offset, CountedCompletion& ending)
 {
     ucs_status_t status = UCS_OK;
     spin_until([&] {
@@ -196,23 +196,24 @@ void Reach::start(Verb verb, Bytes local, std::size_t offset, Ending& ending)
     }
 }
 
-ucs_status_t Reach::finish(Verb verb, Bytes local, std::size_t offset)
+ucs_status_t RemoteAccess::finish(Verb verb, Bytes local, std::size_t offset)
 {
-    Ending operation;
-    Ending flush;
+    CountedCompletion operation;
+    CountedCompletion flush;
     start(verb, local, offset, operation);
     start(Verb::flush, {}, 0, flush);
     peer_.progress_until([&] { return operation.runs != 0 && flush.runs != 0; });
     return operation.status != UCS_OK ? operation.status : flush.status;
 }
 
-bool Reach::holds_pattern(std::size_t size, std::uint64_t seed)
+bool RemoteAccess::holds_pattern(std::size_t size, std::uint64_t seed)
 {
     Blob local(size);
     return finish(Verb::get, all_of(local)) == UCS_OK && holds(all_of(local), seed);
 }
 
-ucs_status_t Reach::start_through_uct(Verb verb, Bytes local, std::size_t offset, Ending& ending)
+ucs_status_t RemoteAccess::start_through_uct(Verb verb, Bytes local, std::size_t offset,
+                                             CountedCompletion& ending)
 {
     switch (verb) {
     case Verb::put:
@@ -227,7 +228,8 @@ ucs_status_t Reach::start_through_uct(Verb verb, Bytes local, std::size_t offset
     }
 }
 
-ucs_status_t Reach::start_through_ucp(Verb verb, Bytes local, std::size_t offset, Ending& ending)
+ucs_status_t RemoteAccess::start_through_ucp(Verb verb, Bytes local, std::size_t offset,
+                                             CountedCompletion& ending)
 {
     static constexpr std::uint64_t one = 1;
     ucp_ep_h ep = peer_.ucp->ep;
@@ -255,9 +257,9 @@ ucs_status_t Reach::start_through_ucp(Verb verb, Bytes local, std::size_t offset
 
 void work_both_ways(Peer& peer, const Wire& wire, const std::function<void()>& interlude)
 {
-    const Stall stall(peer);
-    stall.offer(wire);
-    for (Reach& remote : Reach::receive_all(peer, wire)) {
+    const WindowSet windows(peer);
+    windows.offer(wire);
+    for (RemoteAccess& remote : RemoteAccess::receive_all(peer, wire)) {
         work_on(remote, interlude);
         if (peer.has_atomics()) {
             add_to(remote);
@@ -267,7 +269,7 @@ void work_both_ways(Peer& peer, const Wire& wire, const std::function<void()>& i
         peer.swap_messages(size);
     }
     peer.meet(wire);
-    for (const auto& window : stall.windows) {
+    for (const auto& window : windows.windows) {
         EXPECT_TRUE(holds(window->bytes.slice(0, work_sizes.back()), work_sizes.back()));
     }
 }
@@ -275,7 +277,7 @@ void work_both_ways(Peer& peer, const Wire& wire, const std::function<void()>& i
 testing::AssertionResult shows_the_work(const CounterValues& counters)
 {
     const std::size_t windows = all_window_kinds.size();
-    if (counters.at("get_bytes") >= windows * (Stall::size + work_sizes.back()) &&
+    if (counters.at("get_bytes") >= windows * (WindowSet::size + work_sizes.back()) &&
         counters.at("put_bytes") >= windows * work_sizes.back() &&
         counters.at("am_bytes") >= work_sizes[1]) {
         return testing::AssertionSuccess();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "support/ending.h"
+#include "support/completion.h"
 #include "support/fixture.h"
 #include "support/party.h"
 #include "uct/abi.h"
@@ -50,11 +50,11 @@ private:
 };
 
 // A window of each kind. Each holds the pattern of `seed`.
-struct Stall {
+struct WindowSet {
     static constexpr std::size_t size = 2 * MiB;
     static constexpr std::uint64_t seed = 77;
 
-    explicit Stall(Peer& peer);
+    explicit WindowSet(Peer& peer);
     void offer(const Wire& wire) const;
 
     std::vector<std::unique_ptr<Party::Window>> windows;
@@ -63,23 +63,25 @@ struct Stall {
 enum class Verb { put, get, fetch_and_add, flush };
 
 // A peer's window, for operations that are not waited for.
-class Reach {
+class RemoteAccess {
 public:
-    Reach(Peer& peer, const Offer& offer);
+    RemoteAccess(Peer& peer, const Offer& offer);
 
-    // One for each window of a Stall.
-    static std::deque<Reach> receive_all(Peer& peer, const Wire& wire);
+    // One for each window of a WindowSet.
+    static std::deque<RemoteAccess> receive_all(Peer& peer, const Wire& wire);
 
     // The ending runs even if the operation ends with its call.
-    void start(Verb verb, Bytes local, std::size_t offset, Ending& ending);
+    void start(Verb verb, Bytes local, std::size_t offset, CountedCompletion& ending);
 
     // Flushes too.
     [[nodiscard]] ucs_status_t finish(Verb verb, Bytes local, std::size_t offset = 0);
     [[nodiscard]] bool holds_pattern(std::size_t size, std::uint64_t seed);
 
 private:
-    ucs_status_t start_through_uct(Verb verb, Bytes local, std::size_t offset, Ending& ending);
-    ucs_status_t start_through_ucp(Verb verb, Bytes local, std::size_t offset, Ending& ending);
+    ucs_status_t start_through_uct(Verb verb, Bytes local, std::size_t offset,
+                                   CountedCompletion& ending);
+    ucs_status_t start_through_ucp(Verb verb, Bytes local, std::size_t offset,
+                                   CountedCompletion& ending);
 
     Peer& peer_;
     std::uint64_t address_;

@@ -61,26 +61,28 @@ TEST_F(Shortage, OfKernelMemoryInACopyCostsOnlyThatCopyTheKernelPath)
     run_pair(offering(WindowKind::private_), [this](const Wire& wire) {
         make_fail({SYS_process_vm_readv}, ENOMEM);
         const CounterValues values = visit(wire, [this](const UctRemote& remote) {
+            EXPECT_TRUE(remote.holds_pattern(size, 1));
             *failures_ = 1;
             EXPECT_TRUE(remote.holds_pattern(size, 1));
             EXPECT_TRUE(logged_once("Cannot allocate memory"));
             EXPECT_TRUE(remote.holds_pattern(size, 1));
         });
         EXPECT_GT(values.at("served_bytes"), 0U);
-        EXPECT_GE(values.at("kernel_bytes"), size);
+        EXPECT_GE(values.at("kernel_bytes"), 2 * size);
         leave();
     });
 }
 
-TEST_F(Shortage, OfKernelMemoryWhileConnectingCostsNothing)
+TEST_F(Shortage, OfKernelMemoryInTheProbeLeavesTheKernelPathOpen)
 {
     run_pair(offering(WindowKind::private_), [this](const Wire& wire) {
         *failures_ = 1;
         make_fail({SYS_process_vm_readv}, ENOMEM);
         const auto read = [](const UctRemote& remote) {
             EXPECT_TRUE(remote.holds_pattern(size, 1));
+            EXPECT_TRUE(remote.holds_pattern(size, 1));
         };
-        EXPECT_EQ(visit(wire, read).at("kernel_bytes"), size);
+        EXPECT_GE(visit(wire, read).at("kernel_bytes"), size);
         EXPECT_EQ(*failures_, 0);
         leave();
     });
@@ -91,11 +93,15 @@ TEST_F(Shortage, OfDescriptorsWhileAWindowIsExaminedLeavesItToBeMappedLater)
     const auto prepare = [this] { make_fail({SYS_openat}, EMFILE); };
     run_pair(offering(WindowKind::user_shared, prepare), [this](const Wire& wire) {
         const CounterValues values = visit(wire, [this](const UctRemote& remote) {
+            const std::size_t descriptors = count_descriptors();
             *failures_ = 2;
             spin_until([&] {
                 EXPECT_TRUE(remote.holds_pattern(size, 1));
                 return count_mappings(UserMemory::label(MemorySource::memfd)) != 0;
             });
+            // The socket of the request closes once the mapping is in the cache.
+            spin_until([&] { return count_descriptors() <= descriptors; });
+            EXPECT_TRUE(remote.holds_pattern(size, 1));
         });
         EXPECT_GT(values.at("mapped_bytes"), 0U);
         EXPECT_EQ(*failures_, 0);

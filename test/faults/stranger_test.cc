@@ -4,7 +4,7 @@
 #include "peer/address.h"
 #include "support/logs.h"
 #include "support/restrictions.h"
-#include "window/owner.h"
+#include "window/peer.h"
 
 #include <poll.h>
 
@@ -51,7 +51,7 @@ protected:
     static bool ask_for_table(const Descriptor& socket, ProcessId owner)
     {
         return static_cast<bool>(zipc::send_message(
-            socket, {WireVersion::current, TableRequest::topic}, bytes_of(TableRequest{owner})));
+            socket, {WireVersion::current, TableRequest::opcode}, bytes_of(TableRequest{owner})));
     }
 };
 
@@ -67,7 +67,7 @@ TEST_F(Strangers, AnotherUserGetsNoDescriptorAndNoServiceHoweverOftenItCalls)
         pollfd closed{socket.get(), POLLRDHUP, 0};
         ::poll(&closed, 1, -1);
         const auto answer = receive_message(socket);
-        EXPECT_EQ((*answer)->header.topic, Topic::refusal);
+        EXPECT_EQ((*answer)->header.opcode, Opcode::refusal);
         EXPECT_TRUE((*answer)->files.empty());
         EXPECT_FALSE(receive_message(socket));
         for (wire.signal(); !wire.has_input();) {
@@ -82,12 +82,12 @@ TEST_F(Strangers, CallersThatSayNothingOrNeverReadHoldUpNobody)
 {
     with_visitor([](const Wire& wire, ProcessId owner) {
         const Descriptor silent = call(owner);
-        const Descriptor deaf = call(owner);
-        for (unsigned asked = 0; asked < 2000;) {
-            asked += ask_for_table(deaf, owner) ? 1 : 0;
+        std::vector<Descriptor> deaf(200);
+        for (Descriptor& socket : deaf) {
+            ask_for_table(socket = call(owner), owner);
         }
         for (wire.signal(); !wire.has_input();) {
-            ask_for_table(deaf, owner);
+            ask_for_table(call(owner), owner);
         }
         wire.meet();
     });

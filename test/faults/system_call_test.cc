@@ -193,10 +193,8 @@ TEST_P(EachCall, IsThePeersLastInTurnAndTheSurvivorIsToldOnceAndHoldsNothing)
         if (peer.has_endpoint()) {
             peer.progress_until([&] { return peer.failures() == 1; });
             peer.close_endpoint();
-            peer.progress_until([] {
-                return count_mappings("zipc-ring") + count_mappings("zipc-line") == 0 &&
-                       count_mappings("zipc-windows") == 1;
-            });
+            peer.progress_until(
+                [] { return count_connections() == 0 && count_mappings("zipc-windows") == 1; });
             EXPECT_EQ(peer.failures(), 1);
         }
         open.reset();

@@ -83,8 +83,8 @@ TEST_F(UcpLimits, AtomicAbortsTheProcessOnceItsEndpointHasFailed)
     job.spoke = [](const Wire& wire, std::size_t) {
         Peer peer(Api::ucp, UCP_ERR_HANDLING_MODE_NONE);
         peer.party().pair_up(wire);
-        const Stall stall(peer);
-        stall.offer(wire);
+        const WindowSet windows(peer);
+        windows.offer(wire);
         peer.swap_messages(8);
         wire.wait();
         die();
@@ -95,7 +95,7 @@ TEST_F(UcpLimits, AtomicAbortsTheProcessOnceItsEndpointHasFailed)
         ::close(STDERR_FILENO);  // UCP prints a backtrace.
         Peer peer(Api::ucp, UCP_ERR_HANDLING_MODE_NONE);
         peer.party().pair_up(wires[0]);
-        std::deque<Reach> remotes = Reach::receive_all(peer, wires[0]);
+        std::deque<RemoteAccess> remotes = RemoteAccess::receive_all(peer, wires[0]);
         peer.swap_messages(8);
         wires[0].signal();
         Blob local(8);
@@ -119,12 +119,13 @@ TEST_F(UcpLimits, PeerFailureModeHasNoAtomics)
             set_variable("UCX_MM_ERROR_HANDLING", "y");
             Peer peer(Api::ucp);
             peer.party().pair_up(wire);
-            const Stall stall(peer);
-            stall.offer(wire);
+            const WindowSet windows(peer);
+            windows.offer(wire);
             Blob local(8);
-            EXPECT_NE(
-                Reach::receive_all(peer, wire).front().finish(Verb::fetch_and_add, all_of(local)),
-                UCS_OK);
+            EXPECT_NE(RemoteAccess::receive_all(peer, wire)
+                          .front()
+                          .finish(Verb::fetch_and_add, all_of(local)),
+                      UCS_OK);
             peer.meet(wire);
             take_logs();
             leave();

@@ -1,9 +1,10 @@
 #include "fuzz/initiator.h"
 #include "fuzz/mock_owner.h"
 #include "fuzz/targets.h"
-#include "host/atomics.h"
-#include "host/exports.h"
-#include "host/user_mappings.h"
+#include "host/am/am_sender.h"
+#include "host/common/atomics.h"
+#include "host/mem/exports.h"
+#include "host/mem/user_mappings.h"
 #include "peer/status.h"
 
 #include <deque>
@@ -11,34 +12,38 @@
 namespace zipc::fuzz {
 namespace {
 
-using host::Board;
+using host::ConnectionLayout;
+using host::MessageRing;
 using host::RequestRing;
-using host::RingLayout;
+using host::SharedCopyJob;
 
 constexpr unsigned polls_to_notice = 32;
 
 template <typename Request>
 Packet packet_for(const Request& request)
 {
-    return Packet::of(Request::topic, 0, request);
+    return Packet::of(Request::opcode, request);
 }
 
-Packet any_request(const Subject& subject, host::LineName line, Input& input)
+host::ConnectRequest connect_request(const Subject& subject, ProcessId initiator)
 {
-    const IfaceAddress address = subject.address();
+    return {subject.address().iface,
+            {{WireVersion::current, initiator}, {}},
+            ConnectionLayout::min_ring_window};
+}
+
+// A connection is asked for in the name of a process that is not there, so that it is removed.
+Packet any_request(const Subject& subject, Input& input)
+{
     const Key& key = input.pick(subject.keys());
-    switch (input.below(7)) {
+    switch (input.below(5)) {
     case 0:
-        return packet_for(TableRequest{address.process});
+        return packet_for(TableRequest{subject.address().process});
     case 1:
         return packet_for(host::MemoryRequest{key.window.id, key.range.base});
     case 2:
-        return packet_for(host::RingRequest{address.iface});
+        return packet_for(connect_request(subject, ProcessId{1}));
     case 3:
-        return packet_for(host::LineRequest{address.iface, address.process, {}});
-    case 4:
-        return packet_for(host::Summons{line});
-    case 5:
         return packet_for(host::UserMappingInquiry{key.window});
     default:
         return packet_for(host::UserMappingRequest{key.window});
@@ -50,7 +55,7 @@ bool deserves_files(const Subject& subject, const Packet& request)
     const IfaceAddress address = subject.address();
     const auto asks = [&request](auto kind, const auto& is_right) {
         using Request = decltype(kind);
-        return request.header.topic == Request::topic && request.body.size() == sizeof(Request) &&
+        return request.header.opcode == Request::opcode && request.body.size() == sizeof(Request) &&
                is_right(read_as<Request>(request.body));
     };
     const auto names_iface = [&](const auto& body) { return body.iface == address.iface; };
@@ -58,7 +63,7 @@ bool deserves_files(const Subject& subject, const Packet& request)
     return request.header.version == WireVersion::current &&
            (asks(TableRequest{}, [&](auto body) { return body.owner == address.process; }) ||
             asks(StatusRequest{}, [](auto) { return true; }) ||
-            asks(host::RingRequest{}, names_iface) || asks(host::LineRequest{}, names_iface) ||
+            asks(host::ConnectRequest{}, names_iface) ||
             asks(host::MemoryRequest{},
                  [&](auto body) {
                      return body.allocation == allocation.window.id &&
@@ -68,38 +73,55 @@ bool deserves_files(const Subject& subject, const Packet& request)
                  [&](auto body) { return subject.shares(body.window); }));
 }
 
-// A line to the subject, with no Line to keep it honest.
-class BareLine {
+// A connection to the subject, with no Connection to keep it honest.
+class BareConnection {
 public:
-    BareLine(const Subject& subject, ProcessId initiator) : subject_(subject), caller_(subject)
+    BareConnection(const Subject& subject, ProcessId initiator) : subject_(subject)
     {
-        const Message reply =
-            caller_.call(host::LineRequest{subject.address().iface, initiator, {}});
-        name_ = read_as<host::LineRequest::Reply>(reply.body).name;
-        memory_ = value_of(
-            Mapping::of_file(reply.files[0], sizeof(host::LineLayout), Access::read_write));
-        bell_ = value_of(Mapping::of_file(reply.files[1], sizeof(host::Bell), Access::read_write));
+        const Message reply = Caller(subject).call(connect_request(subject, initiator));
+        doorbell_ = read_as<host::ConnectRequest::Reply>(reply.body).doorbell;
+        memory_ = value_of(Mapping::of_sparse_file(
+            reply.files[0], 0, ConnectionLayout::size_for(ConnectionLayout::min_ring_window)));
+        header_ = value_of(Mapping::of_sparse_file(reply.files[1], 0, sizeof(host::WorkerHeader)));
+        layout().control.has_rma = true;
+    }
+    BareConnection(const BareConnection&) = delete;
+    BareConnection& operator=(const BareConnection&) = delete;
+    ~BareConnection() { layout().control.initiator_closed = true; }
+
+    [[nodiscard]] ConnectionLayout& layout() const { return memory_.as<ConnectionLayout>(); }
+    [[nodiscard]] Bytes bulk_area() const { return ConnectionLayout::bulk_area_of(memory_); }
+    void ring() const { header().doorbell.ring(doorbell_); }
+
+    void ask_for_service() const
+    {
+        static const WakeupSender sender = value_of(WakeupSender::open());
+        const ProcessId target = subject_.address().process;
+        layout().control.service_is_requested = true;
+        header().service_doorbell.ring(doorbell_);
+        sender.wake(subject_.socket_of(target).for_waking(target, IfaceId::none), Wakeup::work);
     }
 
-    [[nodiscard]] host::LineLayout& layout() const { return memory_.as<host::LineLayout>(); }
-    void ring() const { bell_.as<host::Bell>().door.press(name_.button()); }
-    void summon() const { caller_.send(packet_for(host::Summons{name_})); }
-
-    // The subject may drop the line afterwards.
+    // The subject may drop the connection afterwards.
     void damage_flags(Input& input) const
     {
-        input.damage(bytes_between(layout().polled, layout().owner_closed), 1);
-        input.damage(bytes_in(bell_.as<host::Bell>().door));
+        host::ConnectionControl& control = layout().control;
+        input.damage(bytes_between(control.messages_are_polled, control.executor_closed), 1);
+        input.damage(bytes_in(header().doorbell));
+        input.damage(bytes_in(header().sleep));
+        input.damage(bytes_in(header().arrivals[input.below(header().arrivals.size())]));
+        header().has_arrivals = true;
         ring();
         subject_.poll(polls_to_notice);
     }
 
 private:
+    [[nodiscard]] host::WorkerHeader& header() const { return header_.as<host::WorkerHeader>(); }
+
     const Subject& subject_;
-    Caller caller_;
-    host::LineName name_{};
+    host::Doorbell::Index doorbell_{};
     Mapping memory_;
-    Mapping bell_;
+    Mapping header_;
 };
 
 // Gives what the request may touch, or nothing if it must be refused.
@@ -137,66 +159,51 @@ std::optional<Range> forge_request(const Subject& subject, RequestRing::Slot& sl
 
 // Gives the length before any damage. Local addresses stay in the mock or on the null page: the
 // subject may write wherever the initiator says, and here the two are one process.
-std::size_t forge_job(const Subject& subject, const MockOwner& initiator, Board& board,
+std::size_t forge_job(const Subject& subject, const MockOwner& initiator, SharedCopyJob& shared,
                       Input& input)
 {
     const Key& key = subject.keys()[input.below(subject.keys().size() - 1)];
     const Key buffer = initiator.key(MockOwner::Window::allocated);
-    Board::Job job{1, key.window, {}, {}, buffer.range, 64 * KiB, 0, 2, Direction::put, {}};
+    SharedCopyJob::Description job{1, key.window,     {}, {}, buffer.range, 64 * KiB, 0,
+                                   2, Direction::put, {}};
     job.buffer = input.one_in(2) ? buffer.window : WindowName{};
     job.direction = input.one_in(2) ? Direction::get : Direction::put;
     job.piece_count = 1 + input.below(8);
     std::size_t length = 0;
-    for (Board::Entry& entry : Span<Board::Entry>{board.entries.data(), job.piece_count}) {
+    for (SharedCopyJob::Entry& entry :
+         Span<SharedCopyJob::Entry>{shared.entries.data(), job.piece_count}) {
         entry = {buffer.range.base + input.up_to(MockOwner::window_size / 2),
                  part_of(key.range, input)};
         length += entry.remote.length;
     }
     if (input.one_in(2)) {
-        Board::Entry& entry = board.entries[input.below(job.piece_count)];
+        SharedCopyJob::Entry& entry = shared.entries[input.below(job.piece_count)];
         entry.remote = input.damaged(entry.remote);
         entry.local = input.has_damaged() && input.one_in(4) ? Address{8} : entry.local;
     }
-    board.job = input.damaged(job);
+    shared.description = input.damaged(job);
     if (input.one_in(4)) {
-        input.damage(bytes_in(board.cursors.of_channel[input.below(2)].next_round));
+        input.damage(bytes_in(shared.cursors.of_channel[input.below(2)].next_round));
     }
     return length;
 }
 
 }  // namespace
 
-// Files go only to a request that names what they hold, and only bad framing ends a connection.
+// Files go only to a request that names what they hold, and a malformed message gets no reply.
 void fuzz_requests(Subject& subject, Input& input)
 {
-    const Caller caller(subject);
-    const Packet full_stop = Packet::of(Topic::refusal, 0, "no topic that is served");
-    host::LineName line{subject.address().iface, 0};
     do {
-        Packet packet = any_request(subject, line, input);
+        const Caller caller(subject);
+        Packet packet = any_request(subject, input);
         packet.damage(input);
         caller.send(packet);
-        if (!packet.is_framed()) {
-            require(!caller.receive(), "a malformed message ends the connection");
-            return;
-        }
-        // Some requests get no reply, so one that does follows.
-        Packet last = full_stop;
-        last.header.sequence = packet.header.sequence + 1;
-        caller.send(last);
-        for (;;) {
-            const std::optional<Message> reply = caller.receive();
-            require(reply && reply->header.version == WireVersion::current, "a request is heard");
-            if (reply->header.sequence == last.header.sequence) {
-                break;
-            }
-            require(reply->header.sequence == packet.header.sequence, "a reply names its request");
+        if (const std::optional<Message> reply = caller.receive()) {
+            require(packet.is_framed() && reply->header.version == WireVersion::current,
+                    "only a whole message gets a reply");
             require(reply->header.status == UCS_OK ? deserves_files(subject, packet)
                                                    : reply->files.empty(),
                     "a wrong request gets no file");
-            if (reply->header.status == UCS_OK && reply->header.topic == Topic::line) {
-                line = read_as<host::LineRequest::Reply>(reply->body).name;
-            }
         }
     } while (!input.empty());
 }
@@ -204,17 +211,8 @@ void fuzz_requests(Subject& subject, Input& input)
 // Messages arrive whole and in order up to the first malformed one, and none after it.
 void fuzz_ring(Subject& subject, Input& input)
 {
-    const Caller caller(subject);
-    const Message reply = caller.call(host::RingRequest{subject.address().iface});
-    const Mapping memory =
-        value_of(Mapping::of_file(reply.files[0], sizeof(RingLayout), Access::read_write));
-    const Mapping door =
-        value_of(Mapping::of_file(reply.files[1], sizeof(host::Doorbell), Access::read_write));
-    auto& ring = memory.as<RingLayout>();
-    const auto announce = [&] {
-        door.as<host::Doorbell>().press(read_as<host::RingRequest::Reply>(reply.body).button);
-    };
-
+    const BareConnection connection(subject, subject.address().process);
+    MessageRing& ring = connection.layout().messages;
     std::deque<std::pair<std::size_t, std::byte>> due;  // The length, and the byte at both ends.
     subject.session().on_message = [&due](Bytes message) {
         require(!due.empty() && due.front().first == message.size, "only sound messages arrive");
@@ -223,48 +221,51 @@ void fuzz_ring(Subject& subject, Input& input)
                 "a message is read where it was written");
         due.pop_front();
     };
-    host::RingWriter writer(ring);
-    const auto send = [&](RingLayout::Header header) {
-        subject.await([&] { return writer.has_room_for_long(); }, "a ring is drained");
-        const auto mark = static_cast<std::byte>(writer.messages_sent() | 0x80U);
+    host::RingBudget budget;
+    host::AmSender sender(ring, connection.bulk_area(), budget);
+    const auto send = [&](std::size_t length, std::uint8_t id) {
+        subject.await([&] { return sender.has_room_for_long(); }, "a ring is drained");
+        const auto mark = static_cast<std::byte>(raw(sender.position()) | 0x80U);
         std::byte* data =
-            header.length <= RingLayout::max_short ? writer.short_space() : writer.long_space();
-        data[0] = data[std::max<std::size_t>(header.length, 1) - 1] = mark;
-        due.emplace_back(header.length, mark);
-        writer.publish(static_cast<uct::AmId>(header.id), header.length);
-        announce();
+            length <= MessageRing::max_short ? sender.short_space() : sender.long_space();
+        data[0] = data[std::max<std::size_t>(length, 1) - 1] = mark;
+        due.emplace_back(length, mark);
+        sender.publish(static_cast<uct::AmId>(id), length);
+        connection.ring();
     };
     for (bool is_sound = true; is_sound && !input.empty();) {
-        const std::uint32_t position = writer.messages_sent();
-        const RingLayout::Header header = input.damaged(RingLayout::Header{
-            position + 1, static_cast<std::uint16_t>(input.up_to(RingLayout::max_long)),
-            static_cast<std::uint16_t>(input.below(UCT_AM_ID_MAX))});
-        is_sound = header.number == position + 1 && header.length <= RingLayout::max_long &&
-                   header.id < UCT_AM_ID_MAX;
+        const auto length =
+            input.damaged(static_cast<std::uint16_t>(input.up_to(MessageRing::max_long)));
+        const auto id = input.damaged(static_cast<std::uint8_t>(input.below(UCT_AM_ID_MAX)));
+        const std::uint32_t start = input.damaged(std::uint32_t{0});
+        is_sound = length <= MessageRing::max_long && id < UCT_AM_ID_MAX &&
+                   (length <= MessageRing::max_short ||
+                    start % MessageRing::bulk_lap + length <= connection.bulk_area().size);
         if (is_sound) {
             for (std::size_t copies = input.one_in(8) ? 40 : 1; copies != 0; --copies) {
-                send(header);
+                send(length, id);
             }
         } else {
             subject.await([&] { return due.empty(); }, "sound messages arrive");
-            ring.slot_at({position, 0}).header = header;
-            ring.slot_at({position + 1, 0}).header = RingLayout::Header{position + 2, 0, 0};
-            announce();
+            const std::uint64_t position = raw(sender.position());
+            std::memcpy(ring.slot_at(position).bytes.data(), &start, sizeof(start));
+            ring.slot_at(position).header = MessageRing::Header(position, length, id, false);
+            ring.slot_at(position + 1).header = MessageRing::Header(position + 1, 0, 0, false);
+            connection.ring();
+            subject.await([&] { return connection.layout().control.receiver_closed.load(); },
+                          "a malformed message ends its connection's messages");
         }
     }
     subject.await([&] { return due.empty(); }, "sound messages arrive");
-    subject.poll(polls_to_notice);
-    input.damage(bytes_between(ring.polled, ring.receiver_closed), 1);
-    input.damage(bytes_in(door.as<host::Doorbell>()));
-    subject.poll(polls_to_notice);
+    connection.damage_flags(input);
     static_cast<void>(uct_iface_event_arm(subject.session().iface, UCT_EVENT_RECV));
 }
 
 // A request is carried out if and only if it is sound and a live window covers it.
-void fuzz_line(Subject& subject, Input& input)
+void fuzz_request_ring(Subject& subject, Input& input)
 {
-    const BareLine line(subject, subject.address().process);
-    auto& slots = line.layout().requests.slots;
+    const BareConnection connection(subject, subject.address().process);
+    auto& slots = connection.layout().requests.slots;
     std::uint32_t position = 0;
     do {
         const std::uint32_t first = position;
@@ -274,7 +275,7 @@ void fuzz_line(Subject& subject, Input& input)
             access = forge_request(subject, slot, input);
             slot.state = RequestRing::State{position, UCS_INPROGRESS};
         }
-        input.one_in(4) ? line.summon() : line.ring();
+        input.one_in(4) ? connection.ask_for_service() : connection.ring();
         const auto status_at = [&](std::size_t at) {
             return slots[at % slots.size()].state.load().status;
         };
@@ -288,32 +289,34 @@ void fuzz_line(Subject& subject, Input& input)
             }
         }
     } while (input.one_in(2));
-    line.damage_flags(input);
+    connection.damage_flags(input);
 }
 
-// The subject copies only within the job's window, and gives up its seat.
-void fuzz_board(Subject& subject, Input& input)
+// The subject copies only within the job's window, and ends its share.
+void fuzz_shared_copy(Subject& subject, Input& input)
 {
     const MockOwner initiator(subject, {});
     // Now, for the subject has little patience while it is in progress.
     subject.session().disconnect(subject.session().connect(initiator.address()));
-    const BareLine line(subject, initiator.id());
-    Board& board = line.layout().board;
-    const std::size_t length = forge_job(subject, initiator, board, input);
-    board.seat = Board::Seat::offered;
-    subject.await([&] { return line.ring(), board.seat == Board::Seat::empty; },
-                  "the owner leaves its seat");
-    require(input.has_damaged() || (board.copied == length && !board.spoiled),
+    const BareConnection connection(subject, initiator.id());
+    SharedCopyJob& shared = connection.layout().shared_copy;
+    const std::size_t length = forge_job(subject, initiator, shared, input);
+    shared.offer.offer();
+    subject.await([&] { return connection.ring(), !shared.offer.is_offered(); },
+                  "the owner ends its share");
+    require(input.has_damaged() || (shared.copied == length && !shared.has_failed),
             "a sound job is done");
-    const std::size_t count = std::min<std::size_t>(board.job.piece_count, board.entries.size());
-    for (const Board::Entry& entry : Span<Board::Entry>{board.entries.data(), count}) {
-        if (board.job.direction == Direction::put &&
-            subject.offers(board.job.window, entry.remote)) {
+    const std::size_t count =
+        std::min<std::size_t>(shared.description.piece_count, shared.entries.size());
+    for (const SharedCopyJob::Entry& entry :
+         Span<SharedCopyJob::Entry>{shared.entries.data(), count}) {
+        if (shared.description.direction == Direction::put &&
+            subject.offers(shared.description.window, entry.remote)) {
             Subject::wipe(entry.remote);
         }
     }
     require(initiator.guards_are_intact(), "the initiator's other bytes stay");
-    line.damage_flags(input);
+    connection.damage_flags(input);
 }
 
 }  // namespace zipc::fuzz

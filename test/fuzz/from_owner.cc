@@ -2,6 +2,7 @@
 #include "fuzz/initiator.h"
 #include "fuzz/mock_owner.h"
 #include "fuzz/targets.h"
+#include "host/common/tuning.h"
 
 namespace zipc::fuzz {
 namespace {
@@ -25,36 +26,34 @@ void check_pointer(test::UctRemote& remote, Address address)
     if (remote.pointer(raw(address), &pointer) == UCS_OK) {
         require(raw(address_of(pointer)) % page_size() == raw(address) % page_size(),
                 "a mapping keeps the alignment that atomics were checked for");
-        require(kernel_finds_accessible({pointer, 1}, Access::read_write),
-                "a pointer leads to memory");
+        require(is_accessible({pointer, 1}, Access::read_write), "a pointer leads to memory");
     }
 }
 
 void damage_answers(const MockOwner& owner, std::uint32_t& answered, Input& input)
 {
-    host::LineLayout& line = owner.line();
+    host::ConnectionLayout& connection = owner.connection();
+    host::ConnectionControl& control = connection.control;
     switch (input.below(5)) {
     case 0:
     case 1: {
-        host::RequestRing::Slot& slot =
-            line.requests.slots[answered++ % line.requests.slots.size()];
+        host::RequestRing::Slot& slot = connection.requests.slot_at(answered++);
         input.damage(bytes_between(slot.request, slot.bytes[8]));
         slot.state = input.damaged(host::RequestRing::State{answered, UCS_OK});
         break;
     }
     case 2:
-        input.damage(bytes_between(line.polled, line.owner_closed), 1);
-        input.damage(bytes_in(line.owner_closed));
-        input.damage(bytes_in(line.summoned));
+        input.damage(bytes_between(control.messages_are_polled, control.is_claimed), 1);
+        input.damage(bytes_in(control.service_is_requested));
         break;
     case 3:
-        input.damage(bytes_between(line.board.seat, line.board.job));
-        input.damage(bytes_in(owner.bell().door));
+        input.damage(
+            bytes_between(connection.shared_copy.offer, connection.shared_copy.description));
+        input.damage(bytes_in(owner.worker().doorbell));
         break;
     default:
-        input.damage(bytes_in(owner.ring().consumed));
-        input.damage(bytes_between(owner.ring().polled, owner.ring().receiver_closed), 1);
-        input.damage(bytes_in(owner.ring().receiver_closed));
+        input.damage(bytes_in(connection.messages.consumed));
+        input.damage(bytes_in(owner.worker().sleep));
     }
 }
 
@@ -99,7 +98,7 @@ void fuzz_table(Subject& subject, Input& input)
     const auto damage_table = [&] {
         input.damage(input.one_in(4) ? bytes_in(table) : bytes_in(slot));
         if (input.one_in(4)) {
-            owner.send_notice();
+            owner.announce_revocation();
         }
     };
     const auto is_listed = [&] { return slot.id == key.window.id; };
@@ -114,7 +113,7 @@ void fuzz_table(Subject& subject, Input& input)
         do {
             const Range part = part_of(key.range, input);
             const auto& started = operations.start(*remote, part, input);
-            if (!is_listed() || !table.header.lifeline.is_held()) {
+            if (!is_listed() || !table.header.liveness.is_held()) {
                 doomed.push_back(&started);
             }
             check_pointer(*remote, part.base);
@@ -129,7 +128,7 @@ void fuzz_table(Subject& subject, Input& input)
     require(owner.guards_are_intact(), "nothing outside the key's range is written");
 }
 
-// Whatever the owner writes to a line or ring, operations stay within their buffers and end once.
+// Whatever the owner writes to a connection, operations stay within their buffers and end once.
 void fuzz_answers(Subject& subject, Input& input)
 {
     MockOwner owner(subject, {Input({}), input.one_in(2)});
@@ -139,10 +138,10 @@ void fuzz_answers(Subject& subject, Input& input)
     const auto remote = try_unpack(subject, ep, pack_key(key));
     std::uint32_t answered = 0;
     do {
-        const auto pulse = Clock::now() + host::Bell::pulse_lasts;
-        owner.bell().heartbeat = input.damaged(pulse);
+        const auto heartbeat = Clock::now() + host::tuning::heartbeat_lasts;
+        owner.worker().heartbeat = input.damaged(heartbeat);
         if (input.one_in(4)) {
-            test::Blob message(input.up_to(host::RingLayout::max_long));
+            test::Blob message(input.up_to(host::MessageRing::max_long));
             test::send_message(ep, test::all_of(message), test::Layout::zcopy);
             uct_ep_fence(ep, 0);
         } else {

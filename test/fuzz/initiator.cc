@@ -1,6 +1,6 @@
 #include "fuzz/initiator.h"
 
-#include "host/line_layout.h"
+#include "host/shm/request_ring.h"
 
 namespace zipc::fuzz {
 

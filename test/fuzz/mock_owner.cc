@@ -1,12 +1,11 @@
 #include "fuzz/mock_owner.h"
 
-#include "host/exports.h"
-#include "host/user_mappings.h"
+#include "host/mem/exports.h"
+#include "host/mem/user_mappings.h"
 
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/timerfd.h>
 
 namespace zipc::fuzz {
 namespace {
@@ -24,28 +23,25 @@ SharedMemory mock_file(std::size_t size)
     return value_of(SharedMemory::make("mock", size));
 }
 
-bool is_ignored(const Packet& sent, const Packet& honest)
-{
-    return sent.is_framed() &&
-           (sent.header.sequence != honest.header.sequence || sent.header.topic == Topic::notice ||
-            sent.header.topic == Topic::refusal);
-}
-
-// The last of a ring's files is only ever sounded, so any file may stand in for it.
 bool must_be_refused(const Packet& sent, const Packet& honest)
 {
-    const std::size_t mapped = std::min<std::size_t>(honest.files.size(), 2);
     return !sent.is_framed() || sent.header.version != WireVersion::current ||
            sent.header.status != UCS_OK || sent.body.size() != honest.body.size() ||
-           sent.files.size() != honest.files.size() ||
-           !std::equal(sent.files.begin(), sent.files.begin() + mapped, honest.files.begin());
+           sent.files != honest.files;
+}
+
+// The subject tries again after these, so they do not fail a request.
+bool is_retried(const Packet& sent)
+{
+    return (sent.header_size == 0 && sent.body.empty()) ||
+           sent.header.status == UCS_ERR_NO_RESOURCE;
 }
 
 }  // namespace
 
 EventLoop& mock_loop()
 {
-    static Lifeline unseen;
+    static LivenessLock unseen;
     static const std::unique_ptr<EventLoop> loop = value_of(EventLoop::start(unseen));
     return *loop;
 }
@@ -54,13 +50,14 @@ MockOwner::MockOwner(const Subject& subject, Options options)
     : options_(options),
       id_(new_process_id()),
       name_(subject.socket_of(id_)),
-      landmark_(value_of(make_landmark(options.has_kernel_path ? id_ : ProcessId::none))),
+      identity_page_(value_of(make_identity_page(options.has_kernel_path ? id_ : ProcessId::none))),
       table_(mock_file(options.table_size)),
       memory_(mock_file(mock_memory_size)),
-      ring_(mock_file(sizeof(host::RingLayout))),
-      line_(mock_file(sizeof(host::LineLayout))),
-      bell_(mock_file(sizeof(host::Bell))),
-      alarm_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)),
+      connection_(
+          mock_file(host::ConnectionLayout::size_for(host::ConnectionLayout::max_ring_window))),
+      worker_(mock_file(sizeof(host::WorkerHeader))),
+      subjects_wakeups_(name_.for_waking(subject.address().process, IfaceId::none)),
+      wakeups_(value_of(WakeupReceiver::open(name_.for_waking(id_, IfaceId::none)))),
       listener_(value_of(name_.listen()))
 {
     const WindowId allocation = key(Window::allocation).window.id;
@@ -73,8 +70,10 @@ MockOwner::MockOwner(const Subject& subject, Options options)
         slot.base = listed.range.base;
         slot.length = listed.range.length;
         slot.backing = backings[index];
+        slot.backing_slot = key(Window::allocation).window.slot;
     }
-    set_lifeline(true);
+    table().header.identity_page = address_of(identity_page_.data());
+    set_liveness(true);
     listener_watch_ = value_of(mock_loop().watch(listener_, [this] { accept(); }));
 }
 
@@ -108,74 +107,77 @@ bool MockOwner::guards_are_intact() const
            std::memcmp(first + mock_memory_size - zeros.size(), zeros.data(), zeros.size()) == 0;
 }
 
-void MockOwner::send_notice() const
+void MockOwner::announce_revocation() const
 {
-    const auto paused = mock_loop().pause();
-    for (const Connection& connection : connections_) {
-        Packet{}.send(connection.socket);
-    }
+    static const WakeupSender sender = value_of(WakeupSender::open());
+    ++table().header.revocations;
+    sender.wake(subjects_wakeups_, Wakeup::revocation);
 }
 
 void MockOwner::exit()
 {
     const auto paused = mock_loop().pause();
-    set_lifeline(false);
+    set_liveness(false);
     listener_watch_ = {};
     listener_ = {};
-    connections_.clear();
+    sockets_.clear();
+    wakeups_.reset();
 }
 
 // No real mutex, which its holder would follow into whatever a target has written there.
-void MockOwner::set_lifeline(bool is_held) const
+void MockOwner::set_liveness(bool is_held) const
 {
-    std::memset(static_cast<void*>(&table().header.lifeline), is_held ? 1 : 0, sizeof(Lifeline));
+    std::memset(static_cast<void*>(&table().header.liveness), is_held ? 1 : 0,
+                sizeof(LivenessLock));
 }
 
 void MockOwner::accept()
 {
     Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    const auto added = connections_.insert(connections_.end(), {std::move(socket), {}});
+    const auto added = sockets_.insert(sockets_.end(), {std::move(socket), {}});
     added->watch = value_of(mock_loop().watch(added->socket, [this, added] { hear(added); }));
 }
 
-void MockOwner::hear(std::list<Connection>::iterator connection)
+void MockOwner::hear(std::list<Socket>::iterator connection)
 {
     const auto request = receive_message(connection->socket);
-    const auto honest = request && *request ? honest_reply((*request)->header) : std::nullopt;
-    if (!request || (honest && !reply(connection->socket, *honest))) {
-        connections_.erase(connection);
+    if (request && !*request) {
+        return;
     }
+    if (const auto honest = request ? honest_reply((*request)->header) : std::nullopt) {
+        reply(connection->socket, *honest);
+    }
+    sockets_.erase(connection);
 }
 
 std::optional<Packet> MockOwner::honest_reply(const MessageHeader& request)
 {
     const auto with = [&request](const auto& body, Attachments files) {
-        return Packet::of(request.topic, request.sequence, body, std::move(files));
+        return Packet::of(request.opcode, body, std::move(files));
     };
     const Key allocation = key(Window::allocation);
-    switch (request.topic) {
-    case Topic::window_table:
-        return with(TableRequest::Reply{address_of(landmark_.data())}, {&table_.file});
-    case Topic::message_ring:
-        return with(host::RingRequest::Reply{}, {&ring_.file, &bell_.file, &alarm_});
-    case Topic::line:
-        return with(host::LineRequest::Reply{}, {&line_.file, &bell_.file});
-    case Topic::host_memory:
+    switch (request.opcode) {
+    case Opcode::window_table:
+        return with(TableRequest::Reply{}, {&table_.file});
+    case Opcode::connect:
+        return with(host::ConnectRequest::Reply{host::ConnectionLayout::min_ring_window, {}},
+                    {&connection_.file, &worker_.file});
+    case Opcode::host_memory:
         return with(host::MemoryRequest::Reply{allocation.range, raw(allocation.window.slot)},
                     {&memory_.file});
-    case Topic::user_mapping:
-        return user_mapping_reply(request.sequence);
+    case Opcode::user_mapping:
+        return user_mapping_reply();
     default:
         return std::nullopt;
     }
 }
 
-Packet MockOwner::user_mapping_reply(std::uint32_t sequence)
+Packet MockOwner::user_mapping_reply()
 {
     host::UserMappingRequest::Reply body{
         1, key(Window::user_mapped).range, {Subject::guard_size, 0, host::SharedPlace::in_a_file}};
     if (!options_.replies.one_in(2)) {
-        return Packet::of(Topic::user_mapping, sequence, body, {&memory_.file});
+        return Packet::of(Opcode::user_mapping, body, {&memory_.file});
     }
     if (segment_id_ < 0) {
         segment_id_ = ::shmget(IPC_PRIVATE, mock_memory_size, 0600);
@@ -187,7 +189,7 @@ Packet MockOwner::user_mapping_reply(std::uint32_t sequence)
     ::stat("/proc/self/ns/ipc", &ipc_namespace);
     body.file_count = 0;
     body.place = {Subject::guard_size, ipc_namespace.st_ino, segment_id_};
-    return Packet::of(Topic::user_mapping, sequence, body);
+    return Packet::of(Opcode::user_mapping, body);
 }
 
 // Any other id could be a segment of some other program.
@@ -201,33 +203,25 @@ void MockOwner::keep_to_own_segment(Packet& reply) const
     }
 }
 
-// False to hang up. The subject is never left waiting.
-bool MockOwner::reply(const Descriptor& socket, const Packet& honest)
+// The subject is never left waiting.
+void MockOwner::reply(const Descriptor& socket, const Packet& honest)
 {
     Input& input = options_.replies;
-    if (input.one_in(8)) {
-        Packet refusal{
-            {WireVersion::current, Topic::refusal, UCS_ERR_REJECTED}, blob_of("%s%n\n"), {}};
-        refusal.damage(input);
-        has_failed_a_request_ = true;
-        refusal.header.topic = Topic::refusal;
-        refusal.send(socket);
-        return false;
-    }
     Packet sent = honest;
+    if (input.one_in(8)) {
+        sent = {{WireVersion::current, Opcode::refusal, UCS_ERR_REJECTED}, blob_of("%s%n\n"), {}};
+    }
     if (input.one_in(3)) {
         sent.damage(input);
         keep_to_own_segment(sent);
     }
-    if (is_ignored(sent, honest)) {
-        sent.send(socket);
+    if (is_retried(sent)) {
         sent = honest;
     }
     if (must_be_refused(sent, honest)) {
         has_failed_a_request_ = true;
     }
     sent.send(socket);
-    return true;
 }
 
 }  // namespace zipc::fuzz

@@ -1,8 +1,9 @@
 #pragma once
 
 #include "fuzz/packet.h"
-#include "host/line_layout.h"
+#include "host/shm/connection_layout.h"
 #include "peer/event_loop.h"
+#include "peer/wakeup.h"
 
 namespace zipc::fuzz {
 
@@ -37,41 +38,46 @@ public:
     [[nodiscard]] Key key(Window window) const;
 
     [[nodiscard]] Table& table() const { return table_.mapping.as<Table>(); }
-    [[nodiscard]] host::RingLayout& ring() const { return ring_.mapping.as<host::RingLayout>(); }
-    [[nodiscard]] host::LineLayout& line() const { return line_.mapping.as<host::LineLayout>(); }
-    [[nodiscard]] host::Bell& bell() const { return bell_.mapping.as<host::Bell>(); }
+    [[nodiscard]] host::ConnectionLayout& connection() const
+    {
+        return connection_.mapping.as<host::ConnectionLayout>();
+    }
+    [[nodiscard]] host::WorkerHeader& worker() const
+    {
+        return worker_.mapping.as<host::WorkerHeader>();
+    }
 
     // Whether some reply so far was one that the subject must not accept.
     [[nodiscard]] bool has_failed_a_request() const { return has_failed_a_request_; }
     [[nodiscard]] bool guards_are_intact() const;
 
-    void send_notice() const;
+    void announce_revocation() const;
     void exit();
 
 private:
-    struct Connection {
+    struct Socket {
         Descriptor socket;
         Subscription watch;
     };
 
-    void set_lifeline(bool is_held) const;
+    void set_liveness(bool is_held) const;
     void accept();
-    void hear(std::list<Connection>::iterator connection);
+    void hear(std::list<Socket>::iterator connection);
     std::optional<Packet> honest_reply(const MessageHeader& request);
-    Packet user_mapping_reply(std::uint32_t sequence);
+    Packet user_mapping_reply();
     void keep_to_own_segment(Packet& reply) const;
-    bool reply(const Descriptor& socket, const Packet& honest);
+    void reply(const Descriptor& socket, const Packet& honest);
 
     Options options_;
     const ProcessId id_;
     const SocketName name_;
-    const Mapping landmark_;
+    const Mapping identity_page_;
     const SharedMemory table_;
     const SharedMemory memory_;
-    const SharedMemory ring_;
-    const SharedMemory line_;
-    const SharedMemory bell_;  // Also the doorbell.
-    const Descriptor alarm_;
+    const SharedMemory connection_;
+    const SharedMemory worker_;
+    const SocketName subjects_wakeups_;
+    std::optional<WakeupReceiver> wakeups_;
     std::atomic<bool> has_failed_a_request_{false};
 
     // Guarded by the loop's pause().
@@ -79,7 +85,7 @@ private:
     Mapping segment_;
     Descriptor listener_;
     Subscription listener_watch_;
-    std::list<Connection> connections_;
+    std::list<Socket> sockets_;
 };
 
 // Starts the thread on which all mock owners answer.

@@ -88,7 +88,7 @@ std::optional<Message> Caller::receive() const
         if (!received) {
             return std::nullopt;
         }
-        if (*received && !(*received)->body.empty()) {
+        if (*received) {
             return std::move(*received);
         }
     }

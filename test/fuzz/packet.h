@@ -8,9 +8,9 @@ namespace zipc::fuzz {
 // A socket message that need not obey any limit.
 struct Packet {
     template <typename Body>
-    static Packet of(Topic topic, std::uint32_t sequence, const Body& body, Attachments files = {})
+    static Packet of(Opcode opcode, const Body& body, Attachments files = {})
     {
-        return {{WireVersion::current, topic, UCS_OK, sequence}, blob_of(body), std::move(files)};
+        return {{WireVersion::current, opcode}, blob_of(body), std::move(files)};
     }
 
     void damage(Input& input);
@@ -31,20 +31,20 @@ struct Packet {
 // Files of which none can stand in for zipc's shared memory.
 const Attachments& unfit_files();
 
-// A bare connection to the subject's service thread.
+// A bare socket, for one request to the subject's service thread.
 class Caller {
 public:
     explicit Caller(const Subject& subject);
 
     void send(const Packet& packet) const { packet.send(socket_); }
 
-    // The next message but for notices; nothing after a hang-up.
+    // The reply; nothing after a hang-up.
     [[nodiscard]] std::optional<Message> receive() const;
 
     template <typename Request>
     [[nodiscard]] Message call(const Request& request) const
     {
-        send(Packet::of(Request::topic, 0, request));
+        send(Packet::of(Request::opcode, request));
         std::optional<Message> reply = receive();
         require(reply && reply->header.status == UCS_OK, "an honest request is granted");
         return std::move(*reply);

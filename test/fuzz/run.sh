@@ -36,11 +36,11 @@ build_fuzzer() (
     cd "$source_dir"
     mkdir -p "$work"
     if is_stale "$work/zipc.o" src; then
-        printf '%s\n' "$PWD"/src/{base,copy,peer,window,rcache,uct,host,plugin}/*.cc |
+        printf '%s\n' "$PWD"/src/{base,copy,peer,window,rcache,uct,host,host/*,plugin}/*.cc |
             compile zipc "${sanitize[@]}" -fsanitize-address-outline-instrumentation \
                 -fsanitize{,-coverage}-ignorelist=test/fuzz/ignore.txt
     fi
-    if is_stale "$work/targets.o" src/*/*.h test/{fuzz,support}; then
+    if is_stale "$work/targets.o" src test/{fuzz,support}; then
         printf '%s\n' "$PWD"/test/{support/{logs,observe,ranks,status,uct_session},fuzz/*}.cc |
             compile targets
     fi

@@ -25,8 +25,8 @@ Key key_of(const test::UctWindow& window)
 
 std::size_t mappings_for_peers()
 {
-    std::size_t count = 0;
-    for (const char* label : {"zipc-ring", "zipc-line", "memfd:mock", "/SYSV"}) {
+    std::size_t count = test::count_connections();
+    for (const char* label : {"memfd:mock", "/SYSV"}) {
         count += test::count_mappings(label);
     }
     return count;

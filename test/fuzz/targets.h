@@ -12,8 +12,8 @@ void fuzz_addresses(Subject& subject, Input& input);
 // What an initiator sends or writes to the subject.
 void fuzz_requests(Subject& subject, Input& input);
 void fuzz_ring(Subject& subject, Input& input);
-void fuzz_line(Subject& subject, Input& input);
-void fuzz_board(Subject& subject, Input& input);
+void fuzz_request_ring(Subject& subject, Input& input);
+void fuzz_shared_copy(Subject& subject, Input& input);
 
 // What an owner does.
 void fuzz_replies(Subject& subject, Input& input);

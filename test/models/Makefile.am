@@ -6,5 +6,5 @@ EXTRA_DIST += \
 	test/models/parts.pml \
 	test/models/property.pml \
 	test/models/requests.pml \
-	test/models/summons.pml \
+	test/models/service.pml \
 	test/models/wake.pml

@@ -7,18 +7,18 @@ set -uo pipefail
 declare -A mutants=(
     [messages]='HEADER_FIRST:in_order RELEASE_FIRST:nothing_overwritten
         NO_BULK_CHECK:nothing_overwritten EMPTY_BEFORE_GONE:nothing_left'
-    [requests]='NO_TOKEN:in_order NO_ROOM_CHECK:in_order CUT_READ_LAST:no_answer_missed
+    [requests]='NO_LOCK:in_order NO_ROOM_CHECK:in_order CUT_READ_LAST:no_answer_missed
         POST_AFTER_CUT:true_answer'
-    [summons]='SUMMONED_STAYS:all_land NO_WATCH:all_land NO_LAST_ROUND:all_land
-        REVIEW_LOOKS_TWICE:line_forgotten'
-    [wake]='CLEAR_BEFORE_SOUND:no_lost_wakeup SAME_NAP_NUMBER:no_lost_wakeup
-        NO_SECOND_LOOK:no_lost_wakeup PARK_UNSEEN:no_lost_wakeup'
-    [parts]='WITHDRAW_BY_STORE:no_late_write TRUST_LIFELINE:no_late_write IGNORE_DEATH:finishes
-        LEAVE_BEFORE_SPOIL:all_copied'
+    [service]='REQUESTED_STAYS:served_unticked NO_LAST_LOOK:served_unticked NO_TICK:all_land
+        NEVER_REMOVED:connection_removed'
+    [wake]='CLEAR_BEFORE_WAKING:no_lost_wakeup SAME_SLEEP_NUMBER:no_lost_wakeup
+        NO_SECOND_LOOK:no_lost_wakeup DROP_UNSEEN:no_lost_wakeup'
+    [parts]='WITHDRAW_BY_STORE:no_late_write TRUST_LIVENESS_LOCK:no_late_write IGNORE_DEATH:finishes
+        END_BEFORE_FAILURE:all_copied'
     [lease]='NO_MEMBARRIER:open_when_used NO_KEY_CHECK:open_when_used
         NO_CLOSE_AFTER_VISIT:closed_at_last NO_RECHECK:closed_at_last'
 )
-(($#)) || set -- messages requests summons wake parts lease
+(($#)) || set -- messages requests service wake parts lease
 
 work=$(mktemp -d) || exit
 trap 'rm -rf "$work"' EXIT

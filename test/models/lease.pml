@@ -130,7 +130,7 @@ inline use_by_lease()
     fi
 }
 
-// Pinner::Pin, for three operations with one key
+// MappingLookup::Guard, for three operations with one key
 active proctype visitor()
 {
     byte entry = NONE, wanted = FIRST, operations;
@@ -175,7 +175,7 @@ active proctype leaser()
     workers_done++
 }
 
-// Node::review_owners, after a notice or the hang-up
+// LocalProcess::review_peers, at a tick
 active proctype service()
 {
     bool closes;
@@ -187,7 +187,7 @@ active proctype memory()
     do :: store_buffer ? visiting od
 }
 
-// The lifeline drops or the table changes first, and the socket tells of it afterwards.
+// The liveness drops or the table changes first, and the socket tells of it afterwards.
 active proctype fate()
 {
     if

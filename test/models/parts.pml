@@ -1,5 +1,5 @@
 // Part claiming: an initiator, its helper and the owner's progress share two copies in a row, on
-// one board. The owner may decline, fail a part, stop polling, or die one thread at a time.
+// one shared job. The owner may decline, fail a part, stop polling, or die one thread at a time.
 #include "property.pml"
 
 mtype = {
@@ -16,11 +16,11 @@ mtype = {
 #define OFFERED 1
 #define TAKEN 2
 
-byte seat, board_job, cursor[CHANNELS];  // Board
-bool spoiled;
-byte helper_seat;
+byte offer, shared_job, cursor[CHANNELS];  // SharedCopyJob
+bool has_failed;
+byte helper_offer;
 
-bool lifeline = true, progress_lives = true, socket_open = true;
+bool liveness = true, progress_lives = true, socket_open = true;
 
 byte open_job;  // Numbered from 1; 0 between operations.
 byte copied;    // One bit for each part.
@@ -44,7 +44,7 @@ inline claim(worker)
     od
 }
 
-// Carrier::operator()
+// ChunkCopier::operator()
 inline copy_part(job)
 {
     atomic { check(no_late_write, job == open_job); copied = copied | (1 << part); part = 0 }
@@ -61,8 +61,8 @@ inline work(worker)
     od
 }
 
-#if defined(TRUST_LIFELINE)
-#define owner_may_write lifeline
+#if defined(TRUST_LIVENESS_LOCK)
+#define owner_may_write liveness
 #elif defined(IGNORE_DEATH)
 #define owner_may_write true
 #else
@@ -73,42 +73,42 @@ active proctype initiator()
 {
     byte job, step, part, seen;
     do
-    // Mover::carry
-    :: atomic { job < JOBS && lifeline -> job++; open_job = job }
-       // Team::copy: SplitJob::rewind, then Team::post
+    // RmaSender::copy_batch
+    :: atomic { job < JOBS && liveness -> job++; open_job = job }
+       // SharedCopy::copy: SplitJob::rewind, then SharedCopy::offer
        cursor[0] = 0;
        cursor[1] = 0;
-       board_job = job;
-       spoiled = false;
-       seat = OFFERED;
+       shared_job = job;
+       has_failed = false;
+       offer = OFFERED;
        // Helpers::run
-       helper_seat = OFFERED;
+       helper_offer = OFFERED;
        work(0);
-       atomic { helper_seat != TAKEN -> helper_seat = EMPTY }
-       // Team::try_to_dismiss, which CopyGroup::try_to_finish repeats
+       atomic { helper_offer != TAKEN -> helper_offer = EMPTY }
+       // SharedCopy::try_to_end, which RmaSender::issue repeats
        do
-       :: seen = seat;
+       :: seen = offer;
           if
 #ifdef WITHDRAW_BY_STORE
-          :: seen == OFFERED -> atomic { seat = EMPTY; seen = EMPTY }
+          :: seen == OFFERED -> atomic { offer = EMPTY; seen = EMPTY }
 #else
           :: seen == OFFERED ->
-             atomic { seat = (seat == OFFERED -> EMPTY : seat); seen = seat }
+             atomic { offer = (offer == OFFERED -> EMPTY : offer); seen = offer }
 #endif
           :: else
           fi;
           if
-          :: seen != EMPTY && owner_may_write -> seat != TAKEN || !owner_may_write
+          :: seen != EMPTY && owner_may_write -> offer != TAKEN || !owner_may_write
           :: else -> break
           fi
        od;
-       // CopyGroup::finish
+       // RmaSender::end_batch
        if
-       :: seen == EMPTY && !spoiled -> check(all_copied, copied == ALL)
-       :: else  // CopyGroup::redo_one_by_one copies alone, or fails.
+       :: seen == EMPTY && !has_failed -> check(all_copied, copied == ALL)
+       :: else  // RmaSender::end_batch copies alone, or fails.
        fi;
        atomic { open_job = 0; copied = 0; seen = 0 }
-    :: job == JOBS || !lifeline -> break
+    :: job == JOBS || !liveness -> break
     od;
     is_finished = true
 }
@@ -118,23 +118,23 @@ active proctype helper()
 {
     byte job, step, part;
     do
-    :: atomic { helper_seat == OFFERED -> helper_seat = TAKEN; job = open_job }
+    :: atomic { helper_offer == OFFERED -> helper_offer = TAKEN; job = open_job }
        work(1);
-       atomic { helper_seat = EMPTY; job = 0 }
+       atomic { helper_offer = EMPTY; job = 0 }
     od
 }
 
-// Volunteer::lend_a_hand
+// CopyAssist::assist
 active proctype owner_progress() provided (progress_lives)
 {
     byte job, step, part, leaves;
     bool failed;
     do
-    :: atomic { seat == OFFERED -> seat = TAKEN }
-       // Volunteer::take_parts
+    :: atomic { offer == OFFERED -> offer = TAKEN }
+       // CopyAssist::copy_parts
        if
        :: skip  // It cannot reach the initiator, or the window has ended.
-       :: job = board_job;
+       :: job = shared_job;
           do
           :: claim(1);
              if
@@ -145,26 +145,26 @@ active proctype owner_progress() provided (progress_lives)
              if :: leaves = OFFERED; break :: skip fi  // Its budget
           od
        fi;
-#ifdef LEAVE_BEFORE_SPOIL
-       seat = (failed -> EMPTY : leaves);
-       if :: failed -> spoiled = true :: else fi;
+#ifdef END_BEFORE_FAILURE
+       offer = (failed -> EMPTY : leaves);
+       if :: failed -> has_failed = true :: else fi;
 #else
-       if :: failed -> spoiled = true :: else fi;
-       seat = (failed -> EMPTY : leaves);
+       if :: failed -> has_failed = true :: else fi;
+       offer = (failed -> EMPTY : leaves);
 #endif
        atomic { job = 0; step = 0; part = 0; leaves = EMPTY; failed = false }
     :: break
     od
 }
 
-// The service thread holds the lifeline. The socket closes after the last thread has gone.
+// The service thread holds the liveness. The socket closes after the last thread has gone.
 active proctype fate()
 {
     if
     :: skip
     :: if
-       :: lifeline = false; progress_lives = false
-       :: progress_lives = false; lifeline = false
+       :: liveness = false; progress_lives = false
+       :: progress_lives = false; liveness = false
        fi;
        socket_open = false
     fi;

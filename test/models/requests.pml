@@ -1,5 +1,5 @@
 // The request ring: an initiator, and the owner's progress and service threads, which share a
-// token. The owner may die, one thread at a time. summons.pml shows that someone comes to serve.
+// token. The owner may die, one thread at a time. service.pml shows that someone comes to serve.
 #include "property.pml"
 
 mtype = {
@@ -16,44 +16,44 @@ mtype = {
 byte number[SLOTS], request[SLOTS], result[SLOTS];
 bool answered[SLOTS];
 
-byte sent, collected, disowned;  // RequestQueue
+byte sent, collected, cancelled;  // RequestSender
 bool cut_seen;
-byte served;                     // Client
-bool token_held;
+byte served;                     // RequestExecutor
+bool is_locked;
 
 #define PROGRESS 0
 #define SERVICE 1
 bool lives[2] = true;
-#define lifeline lives[SERVICE]
+#define liveness lives[SERVICE]
 
 byte carried_out, answered_in_life, ended;
 
-#define over (collected > disowned -> collected : disowned)
-#define has_news (answered[collected % SLOTS] || !lifeline)
+#define over (collected > cancelled -> collected : cancelled)
+#define has_news (answered[collected % SLOTS] || !liveness)
 #define has_request (number[served % SLOTS] == served + 1)
 
 #define end_operation(position) check(ends_once, ended == position); ended++
 
-// RequestQueue::disown
-inline disown()
+// RequestSender::cancel
+inline cancel()
 {
     do
-    :: over < sent -> end_operation(over); disowned = over + 1
+    :: over < sent -> end_operation(over); cancelled = over + 1
     :: else -> break
     od
 }
 
-// RequestQueue::collect_some
+// RequestSender::collect_responses
 inline collect()
 {
 #ifndef CUT_READ_LAST
-    is_cut = !lifeline;
+    is_cut = !liveness;
 #endif
     do
     :: collected < sent && answered[collected % SLOTS] ->
        atomic {
            if
-           :: collected >= disowned ->  // RequestQueue::deliver
+           :: collected >= cancelled ->  // RequestSender::deliver
               check(true_answer, result[collected % SLOTS] == collected + 1);
               end_operation(collected)
            :: else
@@ -63,13 +63,13 @@ inline collect()
     :: else -> break
     od;
 #ifdef CUT_READ_LAST
-    is_cut = !lifeline;
+    is_cut = !liveness;
 #endif
     atomic {
         if
         :: is_cut ->
            check(no_answer_missed, over >= answered_in_life);
-           disown();
+           cancel();
            collected = sent;
            cut_seen = true
         :: else
@@ -85,10 +85,10 @@ active proctype initiator()
     :: sent < OPERATIONS ->
        if
        :: skip
-       :: collect()                                                    // Transfers::advance
-       :: atomic { !has_cancelled -> has_cancelled = true; disown() }  // Transfers::cancel
+       :: collect()                                                    // RmaSender::advance
+       :: atomic { !has_cancelled -> has_cancelled = true; cancel() }  // RmaSender::cancel
        fi;
-       // RequestQueue::make_room
+       // RequestSender::make_room
        do
 #ifdef NO_ROOM_CHECK
        :: break
@@ -97,11 +97,11 @@ active proctype initiator()
        :: else -> has_news -> collect()
 #endif
        od;
-       // RequestQueue::move and publish
+       // RequestSender::send_copy and publish
        if
 #ifndef POST_AFTER_CUT
        // A thread of the dying owner may still be at work on the slot.
-       :: atomic { cut_seen -> sent++; disown(); collected = sent }
+       :: atomic { cut_seen -> sent++; cancel(); collected = sent }
 #endif
        :: else ->
           request[sent % SLOTS] = sent + 1;
@@ -112,19 +112,19 @@ active proctype initiator()
     od
 }
 
-// Client::serve. A thread that finds the token held tries again.
+// RequestExecutor::serve. A thread that finds the token held tries again.
 proctype server(bit thread) provided (lives[thread])
 {
     byte position, copy;
     do
     :: has_request ->
-#ifndef NO_TOKEN
-       atomic { !token_held -> token_held = true }
+#ifndef NO_LOCK
+       atomic { !is_locked -> is_locked = true }
 #endif
        do
        :: atomic { has_request -> position = served }
           copy = request[position % SLOTS];
-          // Run::carry_out
+          // RequestRun::carry_out
           atomic {
               carried_out++;
               check(in_order, copy == carried_out);
@@ -134,13 +134,13 @@ proctype server(bit thread) provided (lives[thread])
           atomic {
               number[position % SLOTS] = position + 1;
               answered[position % SLOTS] = true;
-              answered_in_life = (lifeline -> position + 1 : answered_in_life)
+              answered_in_life = (liveness -> position + 1 : answered_in_life)
           }
           atomic { served = position + 1; position = 0 }
           if :: skip :: break fi  // Its limit
        :: !has_request -> break
        od;
-       token_held = false
+       is_locked = false
     od
 }
 

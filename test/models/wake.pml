@@ -1,119 +1,120 @@
 // Sleep and wake: one worker, and two senders that send without end and may die at any step.
-// The senders are alike, so only the first one's ring is kept. The second one's could only make
-// the worker give up arming, or nap; here it may do either at will.
+// The senders are alike, so only the first one's connection is kept. The second one's could only make
+// the worker give up arming, or set its alarm; here it may do either at will.
 #include "property.pml"
 
 // The worker never sleeps on a live sender's message with nothing under way to wake it.
 mtype = { no_lost_wakeup }
 
-// Where the inbox keeps the ring. RingLayout::polled is true for a BUSY one only.
-#define PARKED 0
-#define MARKED 1
-#define BUSY 2
+// The connection in the Poller: inactive, active and unmarked, or marked as polled.
+#define INACTIVE 0
+#define UNMARKED 1
+#define POLLED 2
 byte place;
 
 bool has_message;
 bool buffered;  // A header is in the sender's store buffer,
-bool crossed;   // and has been since the ring was marked.
+bool crossed;   // and has been since the connection was unmarked.
 
-bool pressed;  // Doorbell
+bool has_rung;  // Doorbell
 byte asleep;
-bool alarm;            // It has sounded, or is set to.
-bool second_look_due;  // now < Inbox::second_look_
+bool alarm;            // It has fired, or is set to.
+bool wakeup;           // In the worker's socket
+bool second_look_due;  // Poller::second_look_
 
-byte nap_seen[2];
+byte sleep_seen[2];
 bool sending[2], first_lives = true, sleeping;
 
 inline flush() { has_message = has_message || buffered; buffered = false; crossed = false }
 
 #define or_die(...) if :: atomic { __VA_ARGS__ } :: atomic { skip; goto death } fi
 #define is_first (_pid == 0)
-#define return nap_seen[_pid] = 0; sending[_pid] = false; goto send
+#define return sleep_seen[_pid] = 0; sending[_pid] = false; goto send
 
 active [2] proctype sender()
 {
 send:
-    // Outbox::publish
+    // Connection::announce_message
     or_die(sending[_pid] = true; buffered = buffered || is_first);
-    or_die(if :: is_first && place == BUSY -> return :: else fi);
-    // Outbox::announce. The press is a locked instruction, and the rings may share a button.
-    or_die(if :: is_first -> flush(); pressed = true :: else -> if :: pressed = true :: skip fi fi);
-    or_die(if :: asleep == 0 -> return :: else -> nap_seen[_pid] = asleep fi);
-#ifdef CLEAR_BEFORE_SOUND
+    or_die(if :: is_first && place == POLLED -> return :: else fi);
+    // Connection::ring_and_wake. Ringing is a locked instruction, and connections may share a bit.
+    or_die(if :: is_first -> flush(); has_rung = true :: else -> if :: has_rung = true :: skip fi fi);
+    or_die(if :: asleep == 0 -> return :: else -> sleep_seen[_pid] = asleep fi);
+#ifdef CLEAR_BEFORE_WAKING
     or_die(if :: asleep == 0 -> return :: else -> asleep = 0 fi);
-    or_die(alarm = true; return);
+    or_die(wakeup = true; return);
 #else
-    or_die(alarm = true);
-    or_die(asleep = (asleep == nap_seen[_pid] -> 0 : asleep); return);
+    or_die(wakeup = true);
+    or_die(asleep = (asleep == sleep_seen[_pid] -> 0 : asleep); return);
 #endif
 death:
-    atomic { first_lives = first_lives && !is_first; nap_seen[_pid] = 0; sending[_pid] = false }
+    atomic { first_lives = first_lives && !is_first; sleep_seen[_pid] = 0; sending[_pid] = false }
 }
 
-// Inbox::review
-inline review() { place = (place == PARKED && has_message -> BUSY : place) }
+// Poller::activate
+inline activate() { place = (place == INACTIVE && has_message -> UNMARKED : place) }
 
-// Inbox::answer_doorbell
+// Poller::answer_doorbell
 inline answer_doorbell()
 {
     if
-    :: atomic { pressed -> pressed = false } review()
-    :: !pressed
+    :: atomic { has_rung -> has_rung = false } activate()
+    :: !has_rung
     fi
 }
 
-// Inbox::mark_unpolled
-inline mark()
+// Poller::unmark
+inline unmark()
 {
-    place = MARKED;
+    place = UNMARKED;
     crossed = buffered;
 #ifndef NO_SECOND_LOOK
     second_look_due = true
 #endif
 }
 
-#ifdef PARK_UNSEEN
-#define may_park true
+#ifdef DROP_UNSEEN
+#define may_drop true
 #else
-#define may_park !has_message
+#define may_drop !has_message
 #endif
 
-#define is_waiting (place != PARKED && has_message)
+#define is_waiting (place != INACTIVE && has_message)
 
 // A number that no sender holds is as good as one that was never used.
-#define is_held(nap) (nap_seen[0] == nap || nap_seen[1] == nap)
-#define fresh_nap (!is_held(1) -> 1 : (!is_held(2) -> 2 : 3))
+#define is_held(number) (sleep_seen[0] == number || sleep_seen[1] == number)
+#define fresh_number (!is_held(1) -> 1 : (!is_held(2) -> 2 : 3))
 
 active proctype worker()
 {
-    bool naps;
+    bool sets_alarm;
 awake:
     do
-    // The steps of Inbox::poll, in any order
+    // The steps of Poller::receive and serve, in any order
     :: answer_doorbell()
-    :: atomic { place != PARKED -> has_message = false }  // RingReader::drain
-    // Inbox::tick. No store stays in a buffer from one tick to the next.
-    :: atomic { place == BUSY -> mark() }
-    :: atomic { place == MARKED -> place = BUSY; crossed = false }
-    :: atomic { place == MARKED && !crossed && may_park -> place = PARKED }
-    :: review()
-    // Inbox::arm
-    :: answer_doorbell();
+    :: atomic { place != INACTIVE -> has_message = false }  // AmReceiver::receive
+    // Poller::review and mark. No store stays in a buffer for the grace period.
+    :: atomic { place == POLLED -> unmark() }
+    :: atomic { place == UNMARKED -> place = POLLED; crossed = false }
+    :: atomic { place == UNMARKED && !crossed && may_drop -> place = INACTIVE }
+    // Iface::arm
+    :: wakeup = false;
+       answer_doorbell();
        atomic { if :: is_waiting -> goto awake :: else fi }
-       atomic { if :: place == BUSY -> mark() :: else fi }
+       atomic { if :: place == POLLED -> unmark() :: else fi }
        // No store stays in a buffer for the millisecond until the second look.
        atomic {
            if :: !crossed -> second_look_due = false :: skip fi;
-           if :: naps = second_look_due :: naps = true fi
+           if :: sets_alarm = second_look_due :: sets_alarm = true fi
        }
-       atomic { alarm = naps; naps = false }  // Alarm::sound_after or silence
-#ifdef SAME_NAP_NUMBER
+#ifdef SAME_SLEEP_NUMBER
        asleep = 1;
 #else
-       asleep = fresh_nap;
+       asleep = fresh_number;
 #endif
-       atomic { if :: pressed -> goto awake :: else fi }
-       atomic { if :: is_waiting -> goto awake :: else -> sleeping = true fi }
+       answer_doorbell();
+       atomic { if :: is_waiting -> goto awake :: else fi }
+       atomic { alarm = sets_alarm; sets_alarm = false; sleeping = true }
        sleeping = false  // The alarm may wake it, and so may any other descriptor.
     od
 }
@@ -123,7 +124,7 @@ active proctype world()
     do
     :: atomic { buffered -> flush() }
     :: atomic {
-           sleeping && !alarm && !sending[0] && !sending[1] && !buffered ->
+           sleeping && !alarm && !wakeup && !sending[0] && !sending[1] && !buffered ->
            check(no_lost_wakeup, !(has_message && first_lives))
        }
     od

@@ -1,6 +1,6 @@
 // The interface and the endpoints of every model.
 
-#include "host/atomics.h"
+#include "host/common/atomics.h"
 #include "stand_in/transport.h"
 #include "uct/io_vector.h"
 

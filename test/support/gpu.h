@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "cuda/toolkit.h"
+#include "cuda/driver/toolkit.h"
 #include "support/ranks.h"
 
 #include <cstdint>

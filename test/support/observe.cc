@@ -71,6 +71,18 @@ std::size_t count_mappings(const std::string& text)
     return count;
 }
 
+// A connection is a file of its own, or a block of a worker's segment past the header.
+std::size_t count_connections()
+{
+    std::istringstream maps(read_file("/proc/self/maps"));
+    std::size_t count = 0;
+    for (std::string line; std::getline(maps, line);) {
+        const auto has = [&line](const char* text) { return line.find(text) != std::string::npos; };
+        count += has("zipc-connection") || (has("zipc-worker") && !has("s 00000000 ")) ? 1 : 0;
+    }
+    return count;
+}
+
 std::size_t count_descriptors()
 {
     return std::distance(fs::directory_iterator("/proc/self/fd"), {});
@@ -94,6 +106,11 @@ std::size_t count_wakeups(const std::string& thread_name)
 std::size_t resident_bytes()
 {
     return number_after("Rss:", "/proc/self/smaps_rollup") * 1024;
+}
+
+std::size_t proportional_bytes()
+{
+    return number_after("\nPss:", "/proc/self/smaps_rollup") * 1024;
 }
 
 ScratchDirectory::ScratchDirectory()

@@ -22,10 +22,17 @@ CounterValues read_counters(const std::filesystem::path& report);
 
 // Lines of /proc/self/maps that hold the text, such as a memfd's label.
 std::size_t count_mappings(const std::string& text);
+
+// Mappings of zipc's connections, whether to this process or from it.
+std::size_t count_connections();
+
 std::size_t count_descriptors();
 std::size_t count_threads(const std::string& name);
 std::size_t count_wakeups(const std::string& thread_name);
 std::size_t resident_bytes();
+
+// Resident bytes, with each shared page divided among the processes that map it.
+std::size_t proportional_bytes();
 
 // A directory that is removed when the process that made it is done with it.
 class ScratchDirectory {

@@ -1,6 +1,6 @@
 #include "support/party.h"
 
-#include "support/ending.h"
+#include "support/completion.h"
 
 #include <cstring>
 #include <stdexcept>
@@ -37,7 +37,7 @@ public:
     }
     ucs_status_t apply(const AtomicCall& call, std::size_t offset, std::uint64_t* result) override
     {
-        Ending done;
+        CountedCompletion done;
         const ucs_status_t status = call.start(remote_, offset, result, &done);
         if (UCS_STATUS_IS_ERR(status)) {
             return status;

@@ -60,6 +60,14 @@ void forbid_the_kernel_path()
     deny({{SYS_process_vm_readv, EPERM}, {SYS_process_vm_writev, EPERM}});
 }
 
+void hide_peers_files()
+{
+#ifdef SYS_readlink
+    deny({{SYS_readlink, EACCES}});
+#endif
+    deny({{SYS_readlinkat, EACCES}});
+}
+
 void imitate(Linux release)
 {
     constexpr std::uint32_t procmap_query = 0xc0686611;  // From 6.11.

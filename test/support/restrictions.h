@@ -9,6 +9,10 @@ namespace zipc::test {
 // Denies process_vm_readv and process_vm_writev, as a container's seccomp profile or Yama would.
 void forbid_the_kernel_path();
 
+// Keeps zipc from opening peers' files through /proc, as separate PID namespaces would. Call it
+// after UCX has been opened.
+void hide_peers_files();
+
 // Makes the kernel answer as that release does, wherever zipc could tell the difference.
 enum class Linux { v4_18, v5_14 };
 void imitate(Linux release);

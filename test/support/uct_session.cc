@@ -1,6 +1,6 @@
 #include "support/uct_session.h"
 
-#include "support/ending.h"
+#include "support/completion.h"
 #include "support/observe.h"
 #include "support/pattern.h"
 #include "support/uct_v2.h"
@@ -264,7 +264,7 @@ UctWindow::~UctWindow()
 ucs_status_t UctWindow::invalidate()
 {
     using Params = abi::DeregParams;
-    Ending ending;
+    CountedCompletion ending;
     const Params params{Params::has_memh | Params::has_flags | Params::has_comp, Params::invalidate,
                         std::exchange(allocation_.memh, nullptr), &ending};
     must(abi::uct_md_mem_dereg_v2(md_, &params));
@@ -347,7 +347,11 @@ ucs_status_t UctRemote::put(Bytes local, std::int64_t offset, Layout layout) con
 
 ucs_status_t UctRemote::get(Bytes local, std::int64_t offset, Layout layout) const
 {
-    const ucs_status_t status = start_get(local, offset, layout);
+    ucs_status_t status = UCS_OK;
+    spin_until([&] {
+        status = start_get(local, offset, layout);
+        return status != UCS_ERR_NO_RESOURCE || (uct_worker_progress(worker), false);
+    });
     return UCS_STATUS_IS_ERR(status) ? status : flush();
 }
 

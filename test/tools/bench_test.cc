@@ -1,4 +1,4 @@
-// 'zipc bench', and the fuller benchmark of contrib/bench.
+// 'zipc bench', and the fuller benchmark of test/bench.
 
 #include "copy/cores.h"
 #include "support/shell_test.h"

@@ -143,12 +143,15 @@ TEST_F(Allocation, RingsAreAsLargeAsTheManualSaysAndTakeMemoryOnlyAsTheyAreUsed)
     run_alone([] {
         UctSession session;
         session.connect(session.address());
-        const auto kibibytes = [](const char* name, const std::string& field) {
-            return std::stoul(smaps_field(name, field).at(0).substr(field.size()));
+        const auto kibibytes = [](const std::string& field) {
+            std::vector<std::size_t> values;
+            for (const std::string& line : smaps_field("zipc-worker", field)) {
+                values.push_back(std::stoul(line.substr(field.size())));
+            }
+            return *std::max_element(values.begin(), values.end());
         };
-        EXPECT_EQ(kibibytes("zipc-ring", "Size:"), 292U);
-        EXPECT_EQ(kibibytes("zipc-ring", "Size:") + kibibytes("zipc-line", "Size:"), 464U);
-        EXPECT_LE(kibibytes("zipc-ring", "Rss:") + kibibytes("zipc-line", "Rss:"), 16U);
+        EXPECT_EQ(kibibytes("Size:"), 2272U);
+        EXPECT_LE(kibibytes("Rss:"), 4U);
     });
 }
 

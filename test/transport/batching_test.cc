@@ -1,7 +1,7 @@
 // Batches on the kernel path, and the parts of large copies that a polling owner takes.
 
 #include "copy/cores.h"
-#include "support/ending.h"
+#include "support/completion.h"
 #include "support/fixture.h"
 #include "support/party.h"
 #include "support/uct_session.h"
@@ -28,7 +28,7 @@ struct BlockPool {
     {
     }
 
-    ucs_status_t put(std::size_t from, std::size_t to, Ending* ending = nullptr)
+    ucs_status_t put(std::size_t from, std::size_t to, CountedCompletion* ending = nullptr)
     {
         return remote.start_put(all_of(local).slice(from * block_size, block_size),
                                 static_cast<std::int64_t>(to * block_size), Layout::zcopy, ending);
@@ -40,10 +40,11 @@ struct BlockPool {
                            block_size) == 0;
     }
 
-    // Two puts must follow closely for that, so it may take several. It uses blocks 0 and 1.
+    // It uses blocks 0 and 1.
     void open_a_batch()
     {
-        spin_until([this] { return put(0, 0) == UCS_INPROGRESS || put(1, 1) == UCS_INPROGRESS; });
+        EXPECT_GE(put(0, 0), UCS_OK);
+        EXPECT_EQ(put(1, 1), UCS_INPROGRESS);
     }
 
     UctSession session;
@@ -62,7 +63,7 @@ TEST_F(Batching, LoneOperationIsNotDelayed)
             if (block % 2 == 0) {
                 must(pool.remote.flush());
             } else {
-                std::this_thread::sleep_for(std::chrono::milliseconds(1));
+                uct_worker_progress(pool.session.worker);
             }
         }
     });
@@ -80,7 +81,7 @@ TEST_F(Batching, ProgressFlushFenceArmAndDestructionEachSubmitTheBatch)
         [](BlockPool& pool) { pool.session.disconnect(pool.remote.ep); }};
     run_alone([&] {
         for (const auto& trigger : triggers) {
-            Ending ending;
+            CountedCompletion ending;
             BlockPool pool(3);
             pool.open_a_batch();
             EXPECT_EQ(pool.put(2, 2, &ending), UCS_INPROGRESS);
@@ -128,7 +129,6 @@ TEST_F(Batching, LongRunOfSmallPiecesLeavesAPollingOwnerForTheKernel)
         party.spin_for(wire);
         EXPECT_TRUE(holds(window.bytes(), 1));
     };
-    const std::filesystem::path has_batched = scratch() / "has-batched";
     const auto initiator = [&](const Wire& wire) {
         {
             UctSession session;
@@ -146,16 +146,10 @@ TEST_F(Batching, LongRunOfSmallPiecesLeavesAPollingOwnerForTheKernel)
             must(remote.flush());
         }
         wire.signal();
-        if (counters().at("batches") != 0) {
-            create_directory(has_batched);
-        }
+        EXPECT_GT(counters().at("batches"), 0U);
         EXPECT_EQ(counters().at("put_bytes"), 2 * size);
     };
-    // The change depends on the timing of both processes, so a loaded machine may need another run.
-    spin_until([&] {
-        run_pair(owner, initiator);
-        return HasFailure() || exists(has_batched);
-    });
+    run_pair(owner, initiator);
 }
 
 // The owner never polls and there are no helpers, so only the bulk loop is a reason to batch.
@@ -184,9 +178,9 @@ TEST_F(Batching, MappedPiecesAreBatchedOnlyInARunThatOutgrowsTheCache)
         set_variable("UCX_ZIPC_HELPERS", "0");
         EXPECT_EQ(batches_after(200, 200), 0);
 
-        // Each rewrite ends a batch, and the run then has to outgrow the cache again.
+        // Once a batch has met a rewrite, the run has to outgrow the cache again.
         const std::uint64_t of_rewrites = batches_after(8, 2000);
-        EXPECT_LE(of_rewrites, 2000 * piece / MiB);
+        EXPECT_LE(of_rewrites, (2000 - 2 * (MiB / piece)) / 8 + 1);
         EXPECT_GT(batches_after(3000, 3000), of_rewrites);
     });
 }
@@ -209,7 +203,7 @@ TEST_F(Batching, OneBadPieceFailsOnlyItsOwnOperation)
 {
     run_alone([] {
         BlockPool pool(5);
-        std::array<Ending, 3> endings;
+        std::array<CountedCompletion, 3> endings;
         pool.open_a_batch();
         EXPECT_EQ(pool.put(2, 2, endings.data()), UCS_INPROGRESS);
         const Bytes unmapped{reinterpret_cast<std::byte*>(4 * KiB), block_size};
@@ -308,7 +302,7 @@ protected:
 
     // Puts until the owner is stopped with a part in hand.
     static void catch_owner_in_a_part(const UctRemote& remote, pid_t owner, Bytes local,
-                                      Ending& ending)
+                                      CountedCompletion& ending)
     {
         spin_until([&] {
             ::kill(owner, SIGCONT);
@@ -408,8 +402,8 @@ TEST_F(OwnerParts, StoppedOwnerHoldsUpOnlyTheTransferAndEvenCancellingWaits)
     with_spinning_owner(
         Backing::registered, [](UctSession& session, const UctRemote& remote, pid_t owner) {
             Blob local = pattern(size, 1);
-            Ending ending;
-            Ending cancelled;
+            CountedCompletion ending;
+            CountedCompletion cancelled;
             catch_owner_in_a_part(remote, owner, all_of(local), ending);
             EXPECT_EQ(uct_ep_flush(remote.ep, UCT_FLUSH_FLAG_CANCEL, &cancelled), UCS_INPROGRESS);
             EXPECT_EQ(uct_worker_progress(session.worker), 0);
@@ -425,7 +419,7 @@ TEST_F(OwnerParts, OwnerThatDiesInAPartFailsTheTransferOnce)
     with_spinning_owner(Backing::allocated,
                         [this](UctSession& session, const UctRemote& remote, pid_t owner) {
                             Blob local(size);
-                            Ending ending;
+                            CountedCompletion ending;
                             unsigned failures = 0;
                             session.on_failure = [&](uct_ep_h, ucs_status_t) { ++failures; };
                             catch_owner_in_a_part(remote, owner, all_of(local), ending);

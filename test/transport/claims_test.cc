@@ -1,7 +1,7 @@
 // What UCP relies on because zipc claims it, where no other file tests that. docs/capabilities.md
 // lists every claim with its tests.
 
-#include "support/ending.h"
+#include "support/completion.h"
 #include "support/fixture.h"
 #include "support/party.h"
 #include "support/uct_v2.h"
@@ -135,7 +135,7 @@ TEST_F(Claims, HandlersAndCompletionsRunOnlyInsideProgress)
         const UctWindow window(session, Backing::registered, MiB);
         const UctRemote remote(session, session.connect(session.address()), window.offer());
         Blob local(MiB);
-        Ending read;
+        CountedCompletion read;
         must(send_message(remote.ep, all_of(local).slice(0, 8), Layout::short_));
         EXPECT_EQ(remote.start_get(all_of(local), 0, Layout::zcopy, &read), UCS_INPROGRESS);
         must(uct_iface_fence(session.iface, 0));

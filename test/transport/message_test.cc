@@ -138,7 +138,7 @@ TEST_F(Messages, FenceHoldsPutsUntilEarlierMessagesAreHandledButNotLaterOnes)
             must(whole_iface ? uct_iface_fence(sender.iface, 0) : uct_ep_fence(remote.ep, 0));
             for (const Layout layout : {Layout::short_, Layout::bcopy, Layout::zcopy}) {
                 EXPECT_EQ(remote.put(all_of(local), 0, layout), UCS_ERR_NO_RESOURCE);
-                EXPECT_EQ(remote.get(all_of(local), 0, layout), UCS_ERR_NO_RESOURCE);
+                EXPECT_EQ(remote.start_get(all_of(local), 0, layout), UCS_ERR_NO_RESOURCE);
             }
             Request later(remote.ep, 1);
             EXPECT_EQ(uct_ep_pending_add(remote.ep, &later, 0), UCS_OK);
@@ -149,6 +149,41 @@ TEST_F(Messages, FenceHoldsPutsUntilEarlierMessagesAreHandledButNotLaterOnes)
             must(Request::send_number(remote.ep, 2));
             EXPECT_EQ(remote.put(all_of(local)), UCS_OK);
         }
+    });
+}
+
+TEST_F(Messages, PutDoesNotOvertakeARequestThatAFenceHeldAndThatHasMoreToPut)
+{
+    run_alone([] {
+        UctSession sender;
+        UctSession receiver;
+        receiver.on_message = [](Bytes) {};
+        const UctWindow window(receiver, Backing::allocated, 8);
+        const UctRemote remote(sender, sender.connect(receiver.address()), window.offer());
+        const auto put = [&](std::uint64_t seed) {
+            Blob bytes = pattern(8, seed);
+            return remote.start_put(all_of(bytes), 0, Layout::short_);
+        };
+        struct Retried : uct_pending_req_t {
+            std::function<ucs_status_t()> post;
+        };
+        std::uint64_t fragments = 0;
+        Retried held{
+            {[](uct_pending_req_t* self) { return static_cast<Retried*>(self)->post(); }, {}}, [&] {
+                must(put(++fragments));
+                return fragments == 1 ? UCS_ERR_NO_RESOURCE : UCS_OK;
+            }};
+
+        must(Request::send_number(remote.ep, 0));
+        must(uct_ep_fence(remote.ep, 0));
+        ASSERT_EQ(put(1), UCS_ERR_NO_RESOURCE);
+        must(uct_ep_pending_add(remote.ep, &held, 0));
+        EXPECT_GT(uct_worker_progress(receiver.worker), 0);
+        uct_worker_progress(sender.worker);
+        ASSERT_EQ(fragments, 1);
+        spin_until([&] { return put(3) == UCS_OK || (uct_worker_progress(sender.worker), false); });
+        must(remote.flush());
+        EXPECT_TRUE(holds(window.bytes(), 3));
     });
 }
 
@@ -272,7 +307,8 @@ TEST_F(Messages, SenderKilledMidMessageLosesOnlyThatMessage)
             session.disconnect(session.pair_up(wire));
             wire.wait_for_exit();
         }
-        session.progress_until([] { return count_mappings("zipc-ring") == 0; });
+        session.progress_until([&] { return received == std::vector(wires.size(), each); });
+        session.progress_until([] { return count_connections() == 0; });
         EXPECT_EQ(received, std::vector(wires.size(), each));
     };
     run(job);

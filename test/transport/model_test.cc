@@ -1,7 +1,7 @@
 // Random operations from several processes and threads, over every path, against a model.
 // --gtest_random_seed=N picks other sequences.
 
-#include "support/ending.h"
+#include "support/completion.h"
 #include "support/fixture.h"
 #include "support/party.h"
 #include "support/restrictions.h"
@@ -97,7 +97,7 @@ private:
         Blob actual;
         std::size_t kind;
         std::size_t offset;
-        Ending done{};
+        CountedCompletion done{};
         bool goes_on = false;
     };
 
@@ -287,11 +287,11 @@ void own(const std::vector<Wire>& wires)
             for (unsigned turn = 0; turn < 10000; ++turn) {
                 party.progress();
             }
-            const std::chrono::milliseconds nap{2};
+            const std::chrono::milliseconds pause{2};
             if (round % 2 == 0) {
-                std::this_thread::sleep_for(nap);
+                std::this_thread::sleep_for(pause);
             } else {
-                static_cast<void>(party.session.sleep(nap));
+                static_cast<void>(party.session.sleep(pause));
             }
         }
         const auto theirs = wire.receive_value<Tallies>();

@@ -85,7 +85,7 @@ TEST_F(Beside, NicHasTheAsyncThreadCreateZipcsEndpoints)
         window->offer.send(wire);
         spin_until([&] {
             must(ucp_worker_fence(party.session.worker));
-            return count_mappings("zipc-line") >= 2;  // One for each direction.
+            return count_connections() >= 2;  // One for each direction.
         });
         party.spin_for(wire);
         EXPECT_EQ(*reinterpret_cast<std::uint64_t*>(window->bytes.data), workers);

@@ -2,6 +2,7 @@
 
 #include "support/fixture.h"
 #include "support/logs.h"
+#include "support/restrictions.h"
 #include "support/uct_session.h"
 
 #include <sys/resource.h>
@@ -97,8 +98,8 @@ TEST_F(Process, UnreachablePeersAreRefusedWithTheCause)
         for (const auto part : {&UctAddress::device, &UctAddress::iface}) {
             EXPECT_FALSE(is_reachable(session, with_flipped(part, 1)));
             EXPECT_FALSE(is_reachable(session, with_flipped(part, 0)));
-            EXPECT_TRUE(logged_once("wire version 5"));
-            expect_refusal(with_flipped(part, 0), "wire version 5");
+            EXPECT_TRUE(logged_once("wire version 4"));
+            expect_refusal(with_flipped(part, 0), "wire version 4");
         }
         expect_refusal(with_flipped(&UctAddress::device, 1), "another host");
         expect_refusal(with_flipped(&UctAddress::iface, 1), "has exited");
@@ -139,6 +140,7 @@ TEST_F(Process, StoppedPeerTimesOutAndIsReachableOnceResumed)
         const UctSession session;
         const auto pid = wire.receive_value<pid_t>();
         const UctAddress address = session.swap_addresses(wire);
+        hide_peers_files();
         stop_process(pid);
         EXPECT_FALSE(is_reachable(session, address));
         EXPECT_TRUE(logged_once("did not answer within 500 ms"));
@@ -166,11 +168,16 @@ TEST_F(Process, StoppedOwnersMemoryIsReachedThroughTheKernelMeanwhile)
             uct_ep_h ep = session.pair_up(wire);
             const auto pid = wire.receive_value<pid_t>();
             const UctRemote remote(session, ep, Offer::receive(wire));
+            const std::size_t descriptors = count_descriptors();
+            hide_peers_files();
             stop_process(pid);
             EXPECT_TRUE(remote.holds_pattern(KiB, 1));
             ::kill(pid, SIGCONT);
-            spin_until(
-                [&] { return remote.holds_pattern(KiB, 1) && count_mappings("zipc-memory") == 1; });
+            // The socket of the request closes once the mapping is in the cache.
+            spin_until([&] {
+                return count_mappings("zipc-memory") == 1 && count_descriptors() == descriptors;
+            });
+            EXPECT_TRUE(remote.holds_pattern(KiB, 1));
         }
         wire.signal();
         EXPECT_GE(counters().at("kernel_bytes"), KiB);
@@ -186,7 +193,7 @@ TEST_F(Process, SocketsInASharedDirectoryWorkAndAreRemoved)
         set_variable("UCX_ZIPC_DIR", directory);
         UctSession session;
         session.pair_up(wire);
-        EXPECT_EQ(std::distance(std::filesystem::directory_iterator(directory), {}), 2);
+        EXPECT_EQ(std::distance(std::filesystem::directory_iterator(directory), {}), 2 * 3);
         wire.meet();
     };
     run_pair(either, either);

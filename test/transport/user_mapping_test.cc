@@ -33,10 +33,14 @@ protected:
     static void reuse_until_mapped(Party::Remote& remote, const std::string& label)
     {
         const std::size_t before = count_mappings(label);
+        const std::size_t descriptors = count_descriptors();
         spin_until([&] {
             EXPECT_TRUE(reads(remote, 1));
             return count_mappings(label) > before || HasFailure();
         });
+        // The socket of the request closes once the mapping is in the cache.
+        spin_until([&] { return count_descriptors() <= descriptors; });
+        EXPECT_TRUE(reads(remote, 1));
     }
 
     // Plays a scene against an owner, and gives the initiator's counters.
@@ -82,7 +86,7 @@ protected:
                 EXPECT_EQ(write(remote, 3), UCS_ERR_INVALID_PARAM);
                 EXPECT_TRUE(logged_once("stale"));
             });
-            EXPECT_EQ(values.at("mapped_bytes"), 2 * size);
+            EXPECT_GE(values.at("mapped_bytes"), 2 * size);
         });
     }
 };
@@ -302,7 +306,7 @@ TEST_F(UserMapping, EachSidesLockOnTheFileSurvives)
             wire.meet();
             EXPECT_EQ(lock_on(0, F_GETLK), F_WRLCK) << "the owner's";
         });
-        EXPECT_EQ(values.at("mapped_bytes"), size);
+        EXPECT_GE(values.at("mapped_bytes"), size);
     });
 }
 

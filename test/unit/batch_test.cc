@@ -1,5 +1,5 @@
 #include "copy/batch.h"
-#include "cuda/gather.h"
+#include "cuda/driver/gather.h"
 #include "support/fixture.h"
 
 #include <random>

@@ -1,4 +1,4 @@
-#include "host/page_tables.h"
+#include "host/mem/page_tables.h"
 
 #include "base/ids.h"
 #include "base/own_memory.h"

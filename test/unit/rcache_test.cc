@@ -18,12 +18,12 @@ constexpr std::size_t size_of(Name key)
 }
 
 // How many regions of each key are open.
-using Ledger = std::array<std::atomic<int>, key_count>;
+using OpenCounts = std::array<std::atomic<int>, key_count>;
 
 class FakeRegion {
 public:
-    FakeRegion(Ledger& ledger, Name key)
-        : open_(&ledger[key]), contents_(std::make_unique<Name>(key))
+    FakeRegion(OpenCounts& open, Name key)
+        : open_(&open[key]), contents_(std::make_unique<Name>(key))
     {
         ++*open_;
     }
@@ -155,7 +155,7 @@ protected:
         }
     }
 
-    Ledger open_{};
+    OpenCounts open_{};
 };
 
 using Hashes = testing::Types<std::hash<Name>, ConstantHash>;

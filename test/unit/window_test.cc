@@ -3,6 +3,7 @@
 
 #include <sys/resource.h>
 
+#include <random>
 #include <set>
 
 namespace zipc::test {
@@ -87,9 +88,38 @@ TEST(Table, SaysWhenItIsFullAndRecovers)
     EXPECT_TRUE(table->list({some_range}));
 }
 
-class Nodes : public testing::Test {
+TEST(RangeIndex, FindsExactlyWhatASearchOfAllRangesFinds)
+{
+    std::mt19937_64 random(1);
+    const auto any_range = [&] {
+        return Range{Address{random() % (64 * MiB)},
+                     1 + random() % (std::size_t{1} << random() % 26)};
+    };
+    RangeIndex<SlotIndex> index;
+    std::map<SlotIndex, Range> ranges;
+    for (unsigned step = 0; step < 2000; ++step) {
+        const SlotIndex value{static_cast<std::uint32_t>(random() % 300)};
+        if (const auto old = ranges.extract(value)) {
+            index.erase(old.mapped(), value);
+        } else {
+            index.insert(ranges[value] = any_range(), value);
+        }
+        const Range wanted = any_range();
+        std::multiset<SlotIndex> found;
+        std::multiset<SlotIndex> expected;
+        index.for_each_overlapping(wanted, [&](SlotIndex each) { found.insert(each); });
+        for (const auto& [each, range] : ranges) {
+            if (range.overlaps(wanted)) {
+                expected.insert(each);
+            }
+        }
+        ASSERT_EQ(found, expected) << step;
+    }
+}
+
+class Processes : public testing::Test {
 protected:
-    static std::shared_ptr<Node> start() { return *Node::start({"", "", 10s}); }
+    static std::shared_ptr<LocalProcess> start() { return *LocalProcess::start({"", "", 10s}); }
 
     Result<RemoteWindow> open(const WindowTable::Listing& listing, Range range)
     {
@@ -97,11 +127,11 @@ protected:
                                   {MemoryKind::host, owner_->id(), listing.name(), range});
     }
 
-    std::shared_ptr<Node> owner_ = start();
-    std::shared_ptr<Node> initiator_ = start();
+    std::shared_ptr<LocalProcess> owner_ = start();
+    std::shared_ptr<LocalProcess> initiator_ = start();
 };
 
-TEST_F(Nodes, KeyCannotClaimMoreThanItsWindow)
+TEST_F(Processes, KeyCannotClaimMoreThanItsWindow)
 {
     const auto listing = owner_->table().list({some_range});
     EXPECT_TRUE(open(*listing, some_range));
@@ -109,7 +139,7 @@ TEST_F(Nodes, KeyCannotClaimMoreThanItsWindow)
               UCS_ERR_INVALID_PARAM);
 }
 
-TEST_F(Nodes, EmptyWindowAdmitsNoByteWithOrWithoutABase)
+TEST_F(Processes, EmptyWindowAdmitsNoByteWithOrWithoutABase)
 {
     for (const Address base : {Address{0}, some_range.base}) {
         const auto listing = owner_->table().list({{base, 0}});
@@ -120,7 +150,7 @@ TEST_F(Nodes, EmptyWindowAdmitsNoByteWithOrWithoutABase)
     }
 }
 
-TEST_F(Nodes, DepartureOfAnOwnerIsHeardAndEndsItsWindows)
+TEST_F(Processes, DepartureOfAnOwnerIsHeardAndEndsItsWindows)
 {
     auto listing = owner_->table().list({some_range});
     const auto window = open(*listing, some_range);
@@ -132,7 +162,7 @@ TEST_F(Nodes, DepartureOfAnOwnerIsHeardAndEndsItsWindows)
     owner_.reset();
     spin_until([&] { return heard.load(); });
     EXPECT_EQ(window->refusal(id, some_range).status, UCS_ERR_CONNECTION_RESET);
-    EXPECT_EQ(initiator_->owner(id).error().status, UCS_ERR_UNREACHABLE);
+    EXPECT_EQ(initiator_->peer(id).error().status, UCS_ERR_UNREACHABLE);
 }
 
 }  // namespace

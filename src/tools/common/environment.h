@@ -1,0 +1,28 @@
+#pragma once
+
+#include "tools/common/installation.h"
+
+#include <string>
+#include <vector>
+
+namespace zipc::tool {
+
+struct Variable {
+    std::string name;
+    std::string value;
+};
+
+// Empty if it is not set.
+std::string current_value(const char* name);
+
+// What the environment needs for UCX to load zipc and allocate from it.
+// The user's own values are kept. Throws std::runtime_error, with the cause and the remedy.
+std::vector<Variable> loading_environment(const Installation& installation);
+
+// UCX_PLUGIN_PATH, with the directory ahead of the installation's own.
+Variable plugin_path_with(const std::filesystem::path& directory, const Installation& installation);
+
+// A line that a POSIX shell can evaluate, whatever the value holds.
+std::string as_export(const Variable& variable);
+
+}  // namespace zipc::tool

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "tools/common/installation.h"
+
+#include <optional>
+
+namespace zipc::tool {
+
+// Writes a copy of the module that needs the renamed UCX under `wheel_libraries` instead of the
+// usual one, and gives its path. By default it goes where 'zipc run' finds it. Throws
+// std::runtime_error, with the cause and the remedy, and then has written nothing.
+std::filesystem::path adopt(const Installation& installation,
+                            const std::filesystem::path& wheel_libraries,
+                            const std::optional<std::filesystem::path>& plugin_directory);
+
+}  // namespace zipc::tool
