@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from full_node import measure_full_node
+from full_node import measure_full_node, measure_locks
 from loads import measure_loads
 from mpi_loads import MpiName, measure_mpi_loads
 from results import (
@@ -211,6 +211,8 @@ def run(arguments: argparse.Namespace) -> None:
     scale = measure_scale(runner, arguments.workload_rounds, effort) if wanted("scale") else []
     node_rounds = arguments.workload_rounds
     node = measure_full_node(runner, node_rounds, effort) if wanted("full node") else []
+    if arguments.openmpi and wanted("full node, locks"):
+        node += measure_locks(runner, arguments.openmpi, node_rounds, effort)
     if not speeds and not workloads and not memory and not scale and not node:
         raise BenchmarkError(f"no row's name holds {' or '.join(map(repr, arguments.only))}")
 

@@ -1,16 +1,19 @@
 """What each process pays on a node with a rank on every core, beside stock UCX."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
+from mpi_loads import mpi_load_command
 from results import NodeRow
-from runners import ZIPC, Contender, Runner, interleaved, stock
+from runners import ZIPC, Contender, Runner, all_cores, interleaved, run_for_figures, stock
 
 STOCK = stock("sm,self")
 PROCESSES = (8, 32, 64, 128, 256)
 SENDERS = (1, 127, 255)
 MESSAGES = 256
 MESSAGE_SIZE = 2000
+LOCK_ROUNDS = 2000
 
 # Each figure's title, and the factor that gives its unit.
 FIGURES = {
@@ -19,6 +22,7 @@ FIGURES = {
     "connect_seconds": ("connecting all, ms", 1e3),
     "message_cpu_seconds": ("CPU for a message, µs", 1e6),
     "progress_seconds": ("an empty progress, ns", 1e9),
+    "lock_cpu_seconds": ("CPU of all for a round, µs", 1e6),
 }
 
 
@@ -37,14 +41,33 @@ def measure_full_node(runner: Runner, rounds: int, effort: float) -> list[NodeRo
     return rows
 
 
+def measure_locks(runner: Runner, mpiexec: Path, rounds: int, effort: float) -> list[NodeRow]:
+    """Open MPI's locks, with one rank more than there are cores."""
+    ranks = len(all_cores()) + 1
+    lock_rounds = max(3, int(LOCK_ROUNDS * effort))
+    options = ["--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
+    command = mpi_load_command(runner, "openmpi", mpiexec, *options)
+    command += ["allocated", "locking", str(lock_rounds)]
+    least = {"atomics": (ranks - 1) * lock_rounds}
+    return _compare(
+        f"locks, {ranks} ranks", lambda each: run_for_figures(command, each, least), rounds
+    )
+
+
 def _measure(
     runner: Runner, job: str, words: Sequence[str], least_bytes: int, rounds: int
+) -> list[NodeRow]:
+    least = {"am_bytes": least_bytes}
+    return _compare(job, lambda each: runner.figures("full-node", words, each, least), rounds)
+
+
+def _compare(
+    job: str, run_once: Callable[[Contender], Mapping[str, float]], rounds: int
 ) -> list[NodeRow]:
     runs: dict[str, list[Mapping[str, float]]] = {ZIPC.name: [], STOCK.name: []}
     for turn in interleaved(f"full node, {job}", [ZIPC, STOCK], rounds):
         for contender in turn:
-            figures = runner.figures("full-node", words, contender, {"am_bytes": least_bytes})
-            runs[contender.name].append(figures)
+            runs[contender.name].append(run_once(contender))
 
     def median(contender: Contender, figure: str) -> float:
         return FIGURES[figure][1] * statistics.median(run[figure] for run in runs[contender.name])

@@ -2,12 +2,15 @@
 // checks what they moved. Usage: mpi-load FLAVOR polling|computing put|get|fetch:BYTES:COUNT...
 // Prints "STEP RATE": operations per second, or on a computing target the inverse of the 99th
 // percentile of their times.
+// "mpi-load FLAVOR locking ROUNDS" instead has any number of ranks take shared locks, and prints
+// the CPU time of one round for all ranks together.
 
 #include "clients/mpi/window.h"
 #include "load.h"
 #include "support/pattern.h"
 
 #include <algorithm>
+#include <ctime>
 #include <sstream>
 #include <thread>
 
@@ -132,8 +135,45 @@ double run_step(const Window& window, const Step& step, Target mode, std::uint64
     return rate;
 }
 
+// In each round, every rank locks all, adds one to the target's counter, unlocks and meets the
+// others.
+void run_locks(Flavor flavor, std::uint64_t rounds)
+{
+    const Window window(flavor, sizeof(std::uint64_t));
+    auto* counter = reinterpret_cast<std::uint64_t*>(window.bytes().data);
+    window.use_locally([&] { *counter = 0; });
+    const auto cpu_seconds_of_rounds = [&] {
+        const std::clock_t start = std::clock();
+        for (std::uint64_t round = 0; round < rounds; ++round) {
+            const std::uint64_t one = 1;
+            std::uint64_t fetched = 0;
+            MPI_Win_lock_all(0, window.handle());
+            MPI_Fetch_and_op(&one, &fetched, MPI_UINT64_T, target, window.place(target, 0), MPI_SUM,
+                             window.handle());
+            MPI_Win_unlock_all(window.handle());
+            barrier();
+        }
+        return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+    };
+    cpu_seconds_of_rounds();  // A warm-up.
+    const double own = cpu_seconds_of_rounds();
+    double all = 0;
+    MPI_Reduce(&own, &all, 1, MPI_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD);
+    window.use_locally([&] {
+        require(own_rank() != target || *counter == 2 * rounds * rank_count(),
+                "no update was lost");
+    });
+    if (own_rank() == 0) {
+        std::cout << "lock_cpu_seconds " << all / static_cast<double>(rounds) << std::endl;
+    }
+}
+
 void run_load(const std::vector<std::string>& words)
 {
+    if (words.size() == 3 && words[1] == "locking") {
+        run_locks(flavor_named(words[0]), std::stoull(words[2]));
+        return;
+    }
     require(
         rank_count() == 2 && words.size() > 2 && (words[1] == "polling" || words[1] == "computing"),
         "two ranks were given FLAVOR polling|computing STEP...");

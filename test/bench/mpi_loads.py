@@ -99,10 +99,14 @@ LOADS = (
 )
 
 
+def mpi_load_command(runner: Runner, mpi: MpiName, mpiexec: Path, *options: str) -> list[str]:
+    """Every contender goes through the launcher, which keeps the settings that it finds."""
+    launcher = [str(LOOPBACK), str(runner.launcher), "run", "--mpi", mpi]
+    return [*launcher, str(mpiexec), *options, str(runner.programs / f"mpi-load.{mpi}")]
+
+
 def _measure(runner: Runner, mpiexec: Path, load: MpiLoad, rounds: int) -> list[SpeedRow]:
-    # Every contender goes through the launcher, which keeps the settings that it finds.
-    command = [str(LOOPBACK), str(runner.launcher), "run", "--mpi", load.mpi, str(mpiexec)]
-    command += ["-n", "2", "--bind-to", "core", str(runner.programs / f"mpi-load.{load.mpi}")]
+    command = mpi_load_command(runner, load.mpi, mpiexec, "-n", "2", "--bind-to", "core")
     command += [load.flavor, "computing" if load.computing else "polling"]
     command += [f"{step.access}:{step.size}:{step.count}" for step in load.steps]
     # Alone, posix has no way to a computing target's memory.

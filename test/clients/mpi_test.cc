@@ -141,10 +141,12 @@ TEST_P(ClientMpiAmongOthers, EveryScenarioIsRightAndZipcKeepsItsShare)
 TEST_P(ClientMpi, BenchmarkRunsItBesideStockUcxAndItsOwnSharedMemory)
 {
     const std::string row = std::string(is_openmpi() ? "Open MPI" : "MPICH") + " get, created";
-    const Output output = run_shell(
-        scratch(), R"(eval "$BENCHMARK" --rounds 1 --effort 0.001 --only "')" + row + ", 8 '\"");
+    const Output output =
+        run_shell(scratch(), R"(eval "$BENCHMARK" --rounds 1 --effort 0.001 --only "')" + row +
+                                 ", 8 '\"" + (is_openmpi() ? " --only locks" : ""));
     EXPECT_EQ(output.exit_code, 0) << output.text;
     EXPECT_TRUE(output.has("| " + row + " | 8 B ") && output.has("own shared memory"));
+    EXPECT_EQ(output.has("| locks, "), is_openmpi());
 }
 
 using MpiAndFlavor = std::tuple<Mpi, std::string>;
