@@ -69,6 +69,7 @@ Subject::Subject()
     add_window({private_memory_.data(), arena_size});
     add_window({shared_memory_.mapping.data(), arena_size});
     keys_.push_back(key_of(test::UctWindow(session_, {private_memory_.data(), arena_size})));
+    check_service();  // The receiver maps a connection only when it is first used.
     descriptors_ = test::count_descriptors();
     mappings_ = mappings_for_peers();
 }
