@@ -95,11 +95,11 @@ public:
 
     void ask_for_service() const
     {
-        static const WakeupSender sender = value_of(WakeupSender::open());
         const ProcessId target = subject_.address().process;
         layout().control.service_is_requested = true;
         header().service_doorbell.ring(doorbell_);
-        sender.wake(subject_.socket_of(target).for_waking(target, IfaceId::none), Wakeup::work);
+        mock_wakeup_sender().wake(subject_.socket_of(target).for_waking(target, IfaceId::none),
+                                  Wakeup::work);
     }
 
     // The subject may drop the connection afterwards.

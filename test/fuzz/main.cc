@@ -44,6 +44,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments)
     }
     // Before the subject counts descriptors.
     mock_loop();
+    mock_wakeup_sender();
     unfit_files();
     return 0;
 }

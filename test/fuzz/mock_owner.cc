@@ -46,6 +46,12 @@ EventLoop& mock_loop()
     return *loop;
 }
 
+const WakeupSender& mock_wakeup_sender()
+{
+    static const WakeupSender sender = value_of(WakeupSender::open());
+    return sender;
+}
+
 MockOwner::MockOwner(const Subject& subject, Options options)
     : options_(options),
       id_(new_process_id()),
@@ -72,6 +78,7 @@ MockOwner::MockOwner(const Subject& subject, Options options)
         slot.backing = backings[index];
         slot.backing_slot = key(Window::allocation).window.slot;
     }
+    table().header.owner = id_;
     table().header.identity_page = address_of(identity_page_.data());
     set_liveness(true);
     listener_watch_ = value_of(mock_loop().watch(listener_, [this] { accept(); }));
@@ -109,9 +116,8 @@ bool MockOwner::guards_are_intact() const
 
 void MockOwner::announce_revocation() const
 {
-    static const WakeupSender sender = value_of(WakeupSender::open());
     ++table().header.revocations;
-    sender.wake(subjects_wakeups_, Wakeup::revocation);
+    mock_wakeup_sender().wake(subjects_wakeups_, Wakeup::revocation);
 }
 
 void MockOwner::exit()

@@ -91,4 +91,6 @@ private:
 // Starts the thread on which all mock owners answer.
 EventLoop& mock_loop();
 
+const WakeupSender& mock_wakeup_sender();
+
 }  // namespace zipc::fuzz
