@@ -152,7 +152,7 @@ std::optional<Range> forge_request(const Subject& subject, RequestRing::Slot& sl
                           (access.length <= RequestRing::max_inline ||
                            (argument.value & UINT32_MAX) + access.length <= RequestRing::bulk_size);
     return is_sound && !request.has_connection() &&
-                   subject.offers({request.slot, request.window}, access)
+                   subject.serves({request.slot, request.window}, access)
                ? std::optional(access)
                : std::nullopt;
 }
@@ -311,7 +311,7 @@ void fuzz_shared_copy(Subject& subject, Input& input)
     for (const SharedCopyJob::Entry& entry :
          Span<SharedCopyJob::Entry>{shared.entries.data(), count}) {
         if (shared.description.direction == Direction::put &&
-            subject.offers(shared.description.window, entry.remote)) {
+            subject.serves(shared.description.window, entry.remote)) {
             Subject::wipe(entry.remote);
         }
     }

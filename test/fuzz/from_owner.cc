@@ -137,15 +137,19 @@ void fuzz_answers(Subject& subject, Input& input)
     const Key key = owner.key(MockOwner::Window::unmappable);
     const auto remote = try_unpack(subject, ep, pack_key(key));
     std::uint32_t answered = 0;
+    bool has_posted = false;  // A fence would wait for a posted put, and the mock serves none.
     do {
         const auto heartbeat = Clock::now() + host::tuning::heartbeat_lasts;
         owner.worker().heartbeat = input.damaged(heartbeat);
         if (input.one_in(4)) {
             test::Blob message(input.up_to(host::MessageRing::max_long));
             test::send_message(ep, test::all_of(message), test::Layout::zcopy);
-            uct_ep_fence(ep, 0);
+            if (!has_posted) {
+                uct_ep_fence(ep, 0);
+            }
         } else {
-            operations.start(*remote, part_of(key.range, input), input);
+            const auto& started = operations.start(*remote, part_of(key.range, input), input);
+            has_posted = has_posted || (started.status == UCS_OK && started.calls_due == 0);
         }
         do {
             damage_answers(owner, answered, input);

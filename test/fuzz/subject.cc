@@ -91,12 +91,25 @@ SocketName Subject::socket_of(ProcessId process) const
     return value_of(SocketName::of(process, directory_.path()));
 }
 
+const Key* Subject::live_key(WindowName window) const
+{
+    const auto found = std::find_if(keys_.begin(), keys_.end() - 1, [&](const Key& key) {
+        return key.window.slot == window.slot && key.window.id == window.id;
+    });
+    return found == keys_.end() - 1 ? nullptr : &*found;
+}
+
 bool Subject::offers(WindowName window, Range range) const
 {
-    return std::any_of(keys_.begin(), keys_.end() - 1, [&](const Key& key) {
-        return key.window.slot == window.slot && key.window.id == window.id &&
-               lies_in(range, key.range);
-    });
+    const Key* key = live_key(window);
+    return key != nullptr && lies_in(range, key->range);
+}
+
+bool Subject::serves(WindowName window, Range range) const
+{
+    return live_key(window) != nullptr &&
+           std::any_of(keys_.begin(), keys_.end() - 1,
+                       [&](const Key& key) { return lies_in(range, key.range); });
 }
 
 bool Subject::shares(WindowName window) const

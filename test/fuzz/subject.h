@@ -31,6 +31,10 @@ public:
     // The first is of an allocation, and the last of a window that has ended.
     [[nodiscard]] const std::vector<Key>& keys() const { return keys_; }
     [[nodiscard]] bool offers(WindowName window, Range range) const;
+
+    // A transfer may leave the live window that it names, if another one covers it.
+    [[nodiscard]] bool serves(WindowName window, Range range) const;
+
     [[nodiscard]] bool shares(WindowName window) const;  // It is live, and not private memory.
 
     // Undoes a write that was allowed. Any other fails check().
@@ -43,6 +47,7 @@ public:
     void check();
 
 private:
+    [[nodiscard]] const Key* live_key(WindowName window) const;
     void add_window(Bytes arena);
     void check_service();
 
