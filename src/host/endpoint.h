@@ -207,6 +207,11 @@ private:
         if (iface_.may_emulate_with(id)) {
             after_last_emulation_ = am_.position();
             unfenced_link_.join();
+            // UCP holds such a get back while it connects, and then a weak fence behind it is lost.
+            if (abi::ucp_cannot_fail_gets && raw(id) == abi::ucp_emulated_get_id) {
+                transfers_wait_for_ = after_last_emulation_;
+                is_fast_path_open_ = false;
+            }
         }
         if (unlikely(pending_messages_.is_running() || pending_transfers_.is_running())) {
             if (pending_messages_.is_running() && transfers_wait_for_) {

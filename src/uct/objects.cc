@@ -121,10 +121,7 @@ void fill_domain_attributes(abi::MdAttr& attributes, const DomainCaps& caps) noe
         attributes.cap.alloc_mem_types = caps.served_types;
     }
     // A GPU's local handle remembers the buffer's device, which saves asking the driver each time.
-    // From 1.16 to 1.21, UCP's older protocols read a local handle for every zero-copy put and get,
-    // and crash unless the domain has asked for one.
-    constexpr bool ucp_reads_every_handle = ZIPC_SINCE(16) && !ZIPC_SINCE(22);
-    if (!caps.is_host() || ucp_reads_every_handle) {
+    if (!caps.is_host() || abi::ucp_reads_every_handle) {
         attributes.cap.flags |= UCT_MD_FLAG_NEED_MEMH;
     }
     attributes.cap.max_reg = SIZE_MAX;

@@ -24,6 +24,10 @@ TEST_F(GpuCost, JobThatDidNotAskForCudaDoesNotHaveItInitialised)
             must(ucs_global_opts_set_value("MODULES", "^cuda"));
             const UcpSession session;
             EXPECT_EQ(FAKE(calls)("cuInit"), 0) << transports;
+            // Older releases warn of a transport that is left out and is not there anyway.
+            for (const std::string& line : take_logs()) {
+                EXPECT_PRED_FORMAT2(testing::IsSubstring, "'zipc_cuda' is not available", line);
+            }
         });
     }
 }

@@ -3,11 +3,22 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 
 namespace {
 
 enum class Status { success = 0, invalid_argument = 2, not_supported = 3 };
+
+struct FieldValue {
+    unsigned field;
+    unsigned scope;
+    std::int64_t timestamp;
+    std::int64_t latency;
+    int type;
+    Status status;
+    std::uint64_t value;
+};
 
 unsigned setting(const char* name, unsigned otherwise)
 {
@@ -32,7 +43,6 @@ Status succeed_with(unsigned* slot, unsigned value)
 ANSWERS(nvmlInit_v2, success)
 ANSWERS(nvmlShutdown, success)
 ANSWERS(nvmlDeviceGetCount_v2, not_supported)
-ANSWERS(nvmlDeviceGetFieldValues, not_supported)
 ANSWERS(nvmlDeviceGetGpuFabricInfoV, not_supported)
 ANSWERS(nvmlDeviceGetHandleByIndex, not_supported)
 ANSWERS(nvmlDeviceGetNvLinkRemotePciInfo, not_supported)
@@ -53,6 +63,13 @@ int nvmlDeviceGetNvLinkState(void* /*device*/, unsigned link, unsigned* is_activ
 {
     const bool exists = link < setting("FAKE_CUDA_NVLINKS", 18);
     return static_cast<int>(exists ? succeed_with(is_active, 1) : Status::not_supported);
+}
+
+// The call succeeds, and each field has a status of its own.
+int nvmlDeviceGetFieldValues(void* /*device*/, int count, FieldValue* fields)
+{
+    std::for_each_n(fields, count, [](FieldValue& each) { each.status = Status::not_supported; });
+    return static_cast<int>(Status::success);
 }
 
 int nvmlDeviceGetMaxPcieLinkGeneration(void* /*device*/, unsigned* generation)

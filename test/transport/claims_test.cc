@@ -34,7 +34,8 @@ TEST_F(Claims, AreTheOnesThatTheDocumentLists)
         uct_md_attr_t domain{};
         must(uct_md_query(session.md, &domain));
         EXPECT_EQ(domain.cap.flags, UCT_MD_FLAG_REG | UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_FIXED |
-                                        UCT_MD_FLAG_NEED_RKEY | abi::invalidation_flags);
+                                        UCT_MD_FLAG_NEED_RKEY | abi::invalidation_flags |
+                                        (abi::ucp_reads_every_handle ? UCT_MD_FLAG_NEED_MEMH : 0));
     });
 }
 

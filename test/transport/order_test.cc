@@ -183,6 +183,39 @@ TEST_F(Order, WeakFenceKeepsAPutBehindOneThatUcpEmulates)
     });
 }
 
+// From 1.16 to 1.18, UCP emulates this get, and holds both back until it has connected.
+TEST_F(Order, WeakFenceKeepsAPutBehindTheFirstGetInPeerFailureMode)
+{
+    const auto target = [](const Wire& wire) {
+        const UcpSession session;
+        const UcpWindow window(session, {nullptr, 8}, true);
+        fill(window.bytes(), 1);
+        wire.send(session.address());
+        window.offer().send(wire);
+        session.wait(wire);
+        EXPECT_TRUE(holds(window.bytes(), 2));
+    };
+    run_pair(target, [](const Wire& wire) {
+        ask_for_the_weak_fence();
+        UcpSession session;
+        session.error_mode = UCP_ERR_HANDLING_MODE_PEER;
+        ucp_ep_h ep = session.connect(wire.receive());
+        const Offer offer = Offer::receive(wire);
+        const UcpRemote remote(session, ep, offer);
+        Blob read(8);
+        const Blob written = pattern(8, 2);
+        const ucp_request_param_t plain{};
+        ucs_status_ptr_t get = ucp_get_nbx(ep, read.data(), 8, offer.address, remote.key(), &plain);
+        must(ucp_worker_fence(session.worker));
+        must(session.finish(
+            ucp_put_nbx(ep, written.data(), 8, offer.address, remote.key(), &plain)));
+        must(session.finish(get));
+        session.flush(ep);
+        EXPECT_TRUE(holds(all_of(read), 1));
+        wire.signal();
+    });
+}
+
 // No x86 processor reorders these stores, so only another kind can fail it.
 TEST_F(Order, MappedPutsBecomeVisibleInTheOrderPosted)
 {

@@ -43,7 +43,9 @@ std::optional<ProbeKey> pack_with_cuda_ipc(Bytes range)
         packed = uct::pack_key_with(md, memh, range, {key.key.data(), key.key.size()}) == UCS_OK;
         uct_md_mem_dereg(md, memh);
     }
-    uct_md_close(md);
+    if (!abi::cuda_ipc_keeps_its_last_domain) {
+        uct_md_close(md);
+    }
     return packed ? std::optional(key) : std::nullopt;
 }
 
@@ -63,7 +65,7 @@ bool CudaIpc::is_in_use()
 void CudaIpc::make_probe_allocation(const Context& context)
 {
     auto& [mutex, by_device] = per_process<ProbeAllocations>();
-    const std::lock_guard lock(mutex);
+    std::unique_lock lock(mutex);
     const auto known = by_device.find(context.device());
     if (known != by_device.end() && known->second.context == context.id()) {
         return;
@@ -73,6 +75,11 @@ void CudaIpc::make_probe_allocation(const Context& context)
     if (driver().allocate.unchecked(&base, granule) == CUDA_SUCCESS) {
         const auto key = pack_with_cuda_ipc({reinterpret_cast<std::byte*>(base), granule});
         by_device[context.device()] = {context.id(), key.value_or(ProbeKey{})};
+    }
+    lock.unlock();  // A peer may be waiting for it, while we wait for that peer under `mutex_`.
+    if (abi::cuda_ipc_keeps_its_last_domain) {
+        const std::lock_guard redirecting(mutex_);
+        redirected_.clear();  // The new domain has probed no GPU yet.
     }
 }
 
