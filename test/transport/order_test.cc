@@ -192,7 +192,11 @@ TEST_F(Order, WeakFenceKeepsAPutBehindTheFirstGetInPeerFailureMode)
         fill(window.bytes(), 1);
         wire.send(session.address());
         window.offer().send(wire);
-        session.wait(wire);
+        // So seldom that the put has the time to overtake.
+        while (!wire.has_input()) {
+            ucp_worker_progress(session.worker);
+            std::this_thread::sleep_for(std::chrono::milliseconds(20));
+        }
         EXPECT_TRUE(holds(window.bytes(), 2));
     };
     run_pair(target, [](const Wire& wire) {
