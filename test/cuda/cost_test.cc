@@ -313,6 +313,9 @@ TEST_F(GpuLimits, BandwidthFollowsTheLinksOrTheSetting)
 
 TEST_F(GpuLimits, WithNoNvlinkItStillKeepsItsLaneBesideCudaIpc)
 {
+    if (!outscores_cuda_ipc) {
+        GTEST_SKIP() << loses_to_cuda_ipc;
+    }
     const auto either = [](const Wire& wire, bool sends) {
         ::unsetenv("UCX_TLS");
         set_variable("FAKE_CUDA_NVLINKS", "0");

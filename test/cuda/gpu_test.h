@@ -20,6 +20,10 @@ namespace zipc::test {
 inline constexpr bool ucp_has_gpu_rma = ZIPC_SINCE(16);
 inline constexpr const char* no_gpu_rma = "before 1.16, UCP has no puts or gets in GPU memory";
 
+// Earlier releases of cuda_ipc claim that a copy starts in no time.
+inline constexpr bool outscores_cuda_ipc = ZIPC_SINCE(15);
+inline constexpr const char* loses_to_cuda_ipc = "before 1.15, UCP prefers cuda_ipc to zipc_cuda";
+
 // Older releases' own cuda_copy does not know virtual memory.
 inline constexpr bool ucp_knows_virtual_memory = ZIPC_SINCE(18);
 inline constexpr const char* no_virtual_memory = "before 1.18, UCP does not know virtual memory";

@@ -81,6 +81,9 @@ TEST_F(WhileAKernelSpins, AnOwnerFreesAndAllocatesAgainAndTransfersGoOn)
 
 TEST_F(WhileAKernelSpins, MessagesArriveBesideCudaIpcFromAnOwnerThatFreesEachBuffer)
 {
+    if (!outscores_cuda_ipc) {
+        GTEST_SKIP() << loses_to_cuda_ipc;
+    }
     ::unsetenv("UCX_TLS");
     constexpr std::uint64_t rounds = 4;
     const auto owner = [&](const Wire& wire) {

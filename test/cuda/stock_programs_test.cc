@@ -174,6 +174,9 @@ TEST_P(GpuPerftest, PassesAndZipcCudaCarriesTheBytesWithUcxTlsSetAndUnset)
     }
     const bool is_uct = GetParam() == "put_bw" || GetParam() == "get";
     for (const char* transports : {without_cuda_ipc, ""}) {
+        if (*transports == '\0' && !is_uct && !outscores_cuda_ipc) {
+            GTEST_SKIP() << loses_to_cuda_ipc;
+        }
         const CounterValues values =
             run_perftest(scratch(), transports,
                          "-m cuda -s 1048576 -n 50 -w 1 -t " + GetParam() +

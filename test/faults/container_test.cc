@@ -48,6 +48,21 @@ const std::array<Container, 10> containers{{
     {"none", 0, [] {}, false},
 }};
 
+// Where the owner has to be asked, transfers do not wait for the mapping, and may all be over
+// first.
+void get_once_mapped(Peer& peer, const Wire& wire)
+{
+    const auto window = peer.party().expose(WindowKind::allocated, 8);
+    window->offer.send(wire);
+    {
+        const auto remote = peer.party().reach(Offer::receive(wire));
+        Blob local(8);
+        must(remote->map_now());
+        must(remote->get(all_of(local), 0));
+    }
+    peer.meet(wire);
+}
+
 class Containers : public ByApi {
 protected:
     void SetUp() override
@@ -85,10 +100,10 @@ protected:
                 Peer peer(GetParam(), UCP_ERR_HANDLING_MODE_NONE);
                 peer.party().pair_up(wire);
                 work_both_ways(peer, wire);
+                get_once_mapped(peer, wire);
                 wire.meet();
             });
             EXPECT_TRUE(shows_the_work(counters));
-            // Where the owner has to be asked, the first bytes do not wait for the mapping.
             EXPECT_GT(counters.at("mapped_bytes"), 0U);
             EXPECT_EQ(counters.at("atomics"), 2 * all_window_kinds.size());
             if (container.forbids_tracing || counters.at("kernel_bytes") == 0) {
