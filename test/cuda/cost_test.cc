@@ -25,9 +25,7 @@ TEST_F(GpuCost, JobThatDidNotAskForCudaDoesNotHaveItInitialised)
             const UcpSession session;
             EXPECT_EQ(FAKE(calls)("cuInit"), 0) << transports;
             // Older releases warn of a transport that is left out and is not there anyway.
-            for (const std::string& line : take_logs()) {
-                EXPECT_PRED_FORMAT2(testing::IsSubstring, "'zipc_cuda' is not available", line);
-            }
+            allow_warning("'zipc_cuda' is not available");
         });
     }
 }

@@ -5,6 +5,7 @@
 #include "fake_cuda/control.h"
 #include "support/fixture.h"
 #include "support/gpu_transfers.h"
+#include "support/logs.h"
 #include "support/ucp_session.h"
 #include "uct/abi.h"
 
@@ -19,6 +20,14 @@ namespace zipc::test {
 // Earlier UCPs touch such memory with the CPU, whatever the transport. Their messages do work.
 inline constexpr bool ucp_has_gpu_rma = ZIPC_SINCE(16);
 inline constexpr const char* no_gpu_rma = "before 1.16, UCP has no puts or gets in GPU memory";
+
+// Takes the log lines so far, each of which must name this cause.
+inline void allow_warning(const char* cause)
+{
+    for (const std::string& line : take_logs()) {
+        EXPECT_NE(line.find(cause), std::string::npos) << line;
+    }
+}
 
 // Earlier releases of cuda_ipc claim that a copy starts in no time.
 inline constexpr bool outscores_cuda_ipc = ZIPC_SINCE(15);

@@ -185,6 +185,9 @@ TEST_P(PytorchModel, EveryByteIsRightAndStaysOnTheGpu)
         set_variable("UCX_RNDV_THRESH", "0");
         std::ofstream(notes.path() / "bytes")
             << TensorProgram(wire, false, is_expandable, seed).run(steps);
+        if (!ZIPC_SINCE(19)) {
+            allow_warning("unsupported key handle type");  // From cuda_ipc, for virtual memory.
+        }
     });
     EXPECT_EQ(std::to_string(take_counters().at("gpu_to_gpu_bytes")),
               read_file(notes.path() / "bytes"));

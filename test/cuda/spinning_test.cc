@@ -36,14 +36,6 @@ protected:
         return transfers.get(remote, local.bytes()) == UCS_INPROGRESS &&
                transfers.finish() == UCS_OK && gpu_holds(local.bytes(), seed);
     }
-
-    // A GPU may refuse no handle, or close at once.
-    static void allow_warning(const char* cause)
-    {
-        for (const std::string& line : take_logs()) {
-            EXPECT_NE(line.find(cause), std::string::npos) << line;
-        }
-    }
 };
 
 TEST_F(WhileAKernelSpins, AnOwnerFreesAndAllocatesAgainAndTransfersGoOn)
@@ -70,6 +62,7 @@ TEST_F(WhileAKernelSpins, AnOwnerFreesAndAllocatesAgainAndTransfersGoOn)
                 }
                 wire.signal();
             }
+            // A GPU may refuse no handle, or close at once.
             allow_warning("cannot be closed until this process's kernels end");
         });
         ::unsetenv("UCX_ZIPC_TIMEOUT");

@@ -188,7 +188,9 @@ TEST_F(Invalidation, RendezvousInPeerFailureModeStillTakesOneCopyEitherWay)
                 EXPECT_TRUE(holds(side.bytes, 1));
                 side.peer.meet(wire);
             }
-            EXPECT_EQ(counters().at("kernel_bytes"), sends == puts ? size : 0) << scheme;
+            // With a scheme set, UCX 1.18 sends even the 8 bytes of the greeting by rendezvous.
+            EXPECT_EQ(counters().at("kernel_bytes") / KiB, sends == puts ? size / KiB : 0)
+                << scheme;
         };
         run_pair([&](const Wire& wire) { play(wire, true); },
                  [&](const Wire& wire) { play(wire, false); });

@@ -110,8 +110,8 @@ TEST_F(UcpLimits, AtomicAbortsTheProcessOnceItsEndpointHasFailed)
 
 TEST_F(UcpLimits, PeerFailureModeHasNoAtomics)
 {
-    if (!ZIPC_SINCE(18)) {
-        GTEST_SKIP() << "before 1.16 it has them, and then they never end, on stock too";
+    if (!ZIPC_SINCE(19)) {
+        GTEST_SKIP() << "before 1.16 it has them, and up to 1.18 they never end, on stock too";
     }
     for (const char* transports : {"sm,self", "zipc,self"}) {
         const auto either = [&](const Wire& wire) {
