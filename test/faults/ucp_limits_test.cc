@@ -110,8 +110,8 @@ TEST_F(UcpLimits, AtomicAbortsTheProcessOnceItsEndpointHasFailed)
 
 TEST_F(UcpLimits, PeerFailureModeHasNoAtomics)
 {
-    if (!ZIPC_SINCE(19)) {
-        GTEST_SKIP() << "before 1.16 it has them, and up to 1.18 they never end, on stock too";
+    if (!ZIPC_SINCE(16)) {
+        GTEST_SKIP() << "before 1.16 it has them";
     }
     for (const char* transports : {"sm,self", "zipc,self"}) {
         const auto either = [&](const Wire& wire) {
@@ -119,6 +119,7 @@ TEST_F(UcpLimits, PeerFailureModeHasNoAtomics)
             set_variable("UCX_MM_ERROR_HANDLING", "y");
             Peer peer(Api::ucp);
             peer.party().pair_up(wire);
+            peer.swap_messages(MiB);  // Until UCP has wired the endpoint up, the atomic would wait.
             const WindowSet windows(peer);
             windows.offer(wire);
             Blob local(8);
