@@ -114,6 +114,9 @@ TEST_F(UcpLimits, PeerFailureModeHasNoAtomics)
         GTEST_SKIP() << "before 1.16 it has them";
     }
     for (const char* transports : {"sm,self", "zipc,self"}) {
+        if (!ZIPC_SINCE(19) && transports[0] == 's') {
+            continue;  // Stock 1.18 hangs here.
+        }
         const auto either = [&](const Wire& wire) {
             set_variable("UCX_TLS", transports);
             set_variable("UCX_MM_ERROR_HANDLING", "y");

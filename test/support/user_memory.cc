@@ -24,7 +24,8 @@ void require_call(bool succeeded, const char* call)
 
 void UserMemory::remove_files_of(pid_t pid)
 {
-    for (const MemorySource source : {MemorySource::named_shm, MemorySource::tmpfs_file}) {
+    for (const MemorySource source :
+         {MemorySource::named_shm, MemorySource::unlinked_shm, MemorySource::tmpfs_file}) {
         const std::string start = label(source) + ' ' + std::to_string(pid) + '.';
         for (const auto& file : std::filesystem::directory_iterator("/dev/shm")) {
             if (file.path().filename().string().rfind(start, 0) == 0) {
@@ -58,6 +59,7 @@ UserMemory::UserMemory(MemorySource source, std::size_t size, std::byte* fixed) 
         break;
     case MemorySource::unlinked_shm:
         file_ = ::shm_open(name.c_str(), fresh, 0600);
+        require_call(file_ >= 0, "shm_open");
         ::shm_unlink(name.c_str());
         break;
     case MemorySource::tmpfs_file:
@@ -78,6 +80,7 @@ UserMemory::UserMemory(MemorySource source, std::size_t size, std::byte* fixed) 
     case MemorySource::memfd:
         file_ = ::memfd_create(name.c_str(), MFD_CLOEXEC);
     }
+    require_call(source == MemorySource::anonymous || file_ >= 0, "open");
     require_call(source == MemorySource::anonymous || ::ftruncate(file_, offset + size) == 0,
                  "ftruncate");
     void* start = ::mmap(fixed, size, PROT_READ | PROT_WRITE,
