@@ -23,22 +23,28 @@ struct ClientRun {
 // What a job may have around zipc. The words go to `env`, before the program of each process.
 struct Surroundings {
     const char* name;
-    const char* words;
+    std::string words;
     bool has_nic = false;
 
     // From 1.22, UCP's older protocols carry only messages.
     [[nodiscard]] bool has_one_sided() const
     {
-        return debian_clients_only ||
-               std::string_view(words).find("PROTO_ENABLE") == std::string_view::npos;
+        return debian_clients_only || words.find("PROTO_ENABLE") == std::string::npos;
     }
 };
 
+// UCX 1.13 has no other fence, and so no such setting.
+inline const std::string weak_fence = debian_clients_only ? "" : " UCX_FENCE_MODE=weak";
+
+// Before 1.22, the launcher has preloaded a library of its own.
+inline const std::string preload_stand_in =
+    R"( sh -c 'LD_PRELOAD="$LD_PRELOAD $STAND_IN_MODULE" exec "$@"' sh)";
+
 inline const std::array all_surroundings{
     Surroundings{"every_transport", "-u UCX_TLS"},
-    Surroundings{"weak_fence", "-u UCX_TLS UCX_FENCE_MODE=weak"},
+    Surroundings{"weak_fence", "-u UCX_TLS" + weak_fence},
     Surroundings{"older_protocols", "-u UCX_TLS UCX_PROTO_ENABLE=n"},
-    Surroundings{"nic", R"(-u UCX_TLS UCX_FENCE_MODE=weak LD_PRELOAD="$STAND_IN_MODULE")", true}};
+    Surroundings{"nic", "-u UCX_TLS" + weak_fence + preload_stand_in, true}};
 
 class ClientTest : public ProcessTest {
 protected:

@@ -96,14 +96,17 @@ TEST_P(ClientMpi, NeighboursOnAPage)
 TEST_P(ClientMpi, OneAccessMaySpanRegionsThatTouch)
 {
     const MpiRun run = launch(2, "adjacent");
-    EXPECT_GE(is_openmpi() ? run.count("put_bytes") : run.carried(), run.moved);
+    // Under MPICH and Debian's Open MPI, this access goes in messages.
+    const bool is_one_sided = is_openmpi() && !debian_clients_only;
+    EXPECT_GE(is_one_sided ? run.count("put_bytes") : run.carried(), run.moved);
 }
 
 TEST_P(ClientMpi, BufferThatWasRemappedSendsItsNewBytes)
 {
     const MpiRun run = launch(2, "remapped");
     EXPECT_GE(run.count("put_bytes") + run.count("get_bytes"), run.moved);
-    EXPECT_GT(run.count("mapped_bytes"), 0U);
+    // UCX 1.13 registers the buffer anew for each message, and no single use gets it mapped.
+    EXPECT_EQ(run.count("mapped_bytes") > 0, !debian_clients_only);
 }
 
 class ClientMpiAmongOthers : public MpiTest,

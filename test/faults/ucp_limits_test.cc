@@ -14,6 +14,9 @@ using UcpLimits = ProcessTest;
 
 TEST_F(UcpLimits, KeyOutlivesTheUnmappingOfRegisteredMemory)
 {
+    if (!ZIPC_SINCE(14)) {
+        GTEST_SKIP() << "before 1.14, UCP deregisters at once";
+    }
     for (const char* transports : {"sm,self", "zipc,self"}) {
         const auto owner = [&](const Wire& wire) {
             set_variable("UCX_TLS", transports);

@@ -118,7 +118,8 @@ TEST_F(Released, TransportsDevicesAndFilesKeepTheirNames)
     std::string wrapper;
 #if ZIPC_HAVE_CUDA
     names.insert(names.end(), {"Memory domain: zipc_cuda", "Transport: zipc_cuda", "Device: cuda"});
-    wrapper = R"("$BUILD/test/fake_cuda/run")";
+    // Where UCX has no CUDA module of its own, zipc_cuda is listed only if it is named.
+    wrapper = R"(UCX_TLS=zipc,zipc_cuda "$BUILD/test/fake_cuda/run")";
 #endif
     expect_among(wrapper + R"sh( "$ZIPC" run "$TOOLS_OF_UCX/ucx_info" -d | sed 's/^# *//' |
             awk '/^Memory domain/ { is_ours = /zipc/ } is_ours' && find "$STAGE" -printf '%f\n')sh",
