@@ -2,6 +2,7 @@
 
 #include "cuda/driver/closer.h"
 #include "cuda/ipc/handles.h"
+#include "peer/event_loop.h"
 #include "peer/rpc_client.h"
 
 namespace zipc::cuda {
