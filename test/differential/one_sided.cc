@@ -6,6 +6,7 @@
 #include "support/pattern.h"
 
 #include <deque>
+#include <utility>
 
 namespace zipc::test::differential {
 namespace {

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <utility>
 
 namespace zipc::test::differential {
 

@@ -7,6 +7,7 @@
 #include "support/stand_in.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 namespace zipc::test::differential {
 namespace {
