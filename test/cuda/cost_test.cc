@@ -25,7 +25,9 @@ TEST_F(GpuCost, JobThatDidNotAskForCudaDoesNotHaveItInitialised)
             const UcpSession session;
             EXPECT_EQ(FAKE(calls)("cuInit"), 0) << transports;
             // Older releases warn of a transport that is left out and is not there anyway.
-            allow_warning("'zipc_cuda' is not available");
+            if (!ZIPC_SINCE(22)) {
+                allow_warning("'zipc_cuda' is not available");
+            }
         });
     }
 }

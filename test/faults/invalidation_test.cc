@@ -189,7 +189,8 @@ TEST_F(Invalidation, RendezvousInPeerFailureModeStillTakesOneCopyEitherWay)
                 side.peer.meet(wire);
             }
             // With a scheme set, UCX 1.18 sends even the 8 bytes of the greeting by rendezvous.
-            EXPECT_EQ(counters().at("kernel_bytes") / KiB, sends == puts ? size / KiB : 0)
+            constexpr std::size_t unit = ZIPC_SINCE(18) && !ZIPC_SINCE(19) ? KiB : 1;
+            EXPECT_EQ(counters().at("kernel_bytes") / unit, sends == puts ? size / unit : 0)
                 << scheme;
         };
         run_pair([&](const Wire& wire) { play(wire, true); },
