@@ -207,7 +207,8 @@ private:
         if (iface_.may_emulate_with(id)) {
             after_last_emulation_ = am_.position();
             unfenced_link_.join();
-            // UCP holds such a get back while it connects, and then a weak fence behind it is lost.
+            // UCP queues an emulated get while it connects, and loses a weak fence that follows it.
+            // So later transfers always wait until the target has handled the get.
             if (abi::ucp_cannot_fail_gets && raw(id) == abi::ucp_emulated_get_id) {
                 transfers_wait_for_ = after_last_emulation_;
                 is_fast_path_open_ = false;

@@ -89,11 +89,13 @@ constexpr std::uint64_t invalidation_flags = UCT_MD_FLAG_INVALIDATE;
 // mode.
 constexpr bool ucp_cannot_fail_gets = ZIPC_SINCE(16) && !ZIPC_SINCE(19);
 
-// Its cuda_ipc unpacks every key with the domain that was opened last, even once that is closed.
+// Before 1.18, cuda_ipc unpacks every key with the memory domain that was opened last, even after
+// that one has been closed.
 constexpr bool cuda_ipc_keeps_its_last_domain = !ZIPC_SINCE(18);
 
-// The ids of the messages in which UCP emulates a put, a get and an atomic, as a set of bits.
 constexpr unsigned ucp_emulated_get_id = 18;
+
+// The ids of the messages in which UCP emulates a put, a get and an atomic, as a set of bits.
 constexpr std::uint32_t ucp_emulation_ids = 1U << 17U | 1U << ucp_emulated_get_id | 1U << 20U;
 
 // From 1.16 to 1.21, UCP's older protocols read a local handle for every zero-copy put and get, and

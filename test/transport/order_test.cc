@@ -183,7 +183,7 @@ TEST_F(Order, WeakFenceKeepsAPutBehindOneThatUcpEmulates)
     });
 }
 
-// From 1.16 to 1.18, UCP emulates this get, and holds both back until it has connected.
+// From 1.16 to 1.18, UCP emulates the get, and queues it and the put until it has connected.
 TEST_F(Order, WeakFenceKeepsAPutBehindTheFirstGetInPeerFailureMode)
 {
     const auto target = [](const Wire& wire) {
@@ -192,7 +192,7 @@ TEST_F(Order, WeakFenceKeepsAPutBehindTheFirstGetInPeerFailureMode)
         fill(window.bytes(), 1);
         wire.send(session.address());
         window.offer().send(wire);
-        // So seldom that the put has the time to overtake.
+        // The target polls seldom, so that an unordered put would overtake the get.
         while (!wire.has_input()) {
             ucp_worker_progress(session.worker);
             std::this_thread::sleep_for(std::chrono::milliseconds(20));
