@@ -31,6 +31,8 @@ libzipc_core_la_SOURCES = \
 	src/base/report.h \
 	src/base/result.cc \
 	src/base/result.h \
+	src/base/shared_heap.cc \
+	src/base/shared_heap.h \
 	src/base/shared_instance.h \
 	src/base/thread.cc \
 	src/base/thread.h \
@@ -68,6 +70,7 @@ libzipc_core_la_SOURCES = \
 	src/host/mem/chunk_copier.h \
 	src/host/mem/exports.cc \
 	src/host/mem/exports.h \
+	src/host/mem/heap_events.h \
 	src/host/mem/importer.cc \
 	src/host/mem/importer.h \
 	src/host/mem/mapping_lookup.cc \
@@ -275,10 +278,42 @@ libuct_zipc_la_LDFLAGS = -version-info 0:0:0 $(UCX_LDFLAGS) -Wl,-z,nodelete \
 EXTRA_libuct_zipc_la_DEPENDENCIES = src/plugin/exports.map
 EXTRA_DIST += src/plugin/exports.map
 
-# The shim enters every process of a job, so it takes no C++ runtime along.
-if NEEDS_PRELOAD
+# These libraries enter every process of a job, so they take no C++ runtime along: the system's would
+# displace a newer one that the program brings. A sanitizer would own malloc, so the heap has none.
 shimdir = $(libdir)/zipc
-shim_PROGRAMS = libzipc_preload.so
+shim_PROGRAMS = libzipc_heap.so
+libzipc_heap_so_SOURCES = \
+	src/heap/bitmap.h \
+	src/heap/free_pages.h \
+	src/heap/heap.cc \
+	src/heap/heap.h \
+	src/heap/heap_mappings.cc \
+	src/heap/heap_release.cc \
+	src/heap/interpose_fork.cc \
+	src/heap/interpose_malloc.cc \
+	src/heap/interpose_mman.cc \
+	src/heap/kernel.h \
+	src/heap/next.h \
+	src/heap/prefault.cc \
+	src/heap/prefault.h \
+	src/heap/segment.cc \
+	src/heap/segment.h \
+	src/heap/segment_file.cc \
+	src/heap/segment_file.h \
+	src/heap/settings.cc \
+	src/heap/settings.h \
+	src/heap/snapshot.cc \
+	src/heap/snapshot.h
+HEAP_FLAGS = -fPIC -fno-exceptions -fno-sanitize=all
+libzipc_heap_so_CXXFLAGS = $(AM_CXXFLAGS) $(HEAP_FLAGS)
+libzipc_heap_so_LINK = $(CXX) -shared -static-libgcc -Wl,--as-needed,-z,now $(LDFLAGS) \
+	-Wl,--version-script=$(srcdir)/src/heap/versions.map -o $@
+libzipc_heap_so_LDADD = -ldl -lpthread
+EXTRA_libzipc_heap_so_DEPENDENCIES = src/heap/versions.map
+EXTRA_DIST += src/heap/versions.map
+
+if NEEDS_PRELOAD
+shim_PROGRAMS += libzipc_preload.so
 libzipc_preload_so_SOURCES = src/tools/launch/preload.cc
 libzipc_preload_so_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fno-exceptions
 libzipc_preload_so_LINK = $(CXX) -shared -Wl,--as-needed $(LDFLAGS) -o $@
@@ -307,6 +342,7 @@ zipc_SOURCES = \
 	src/tools/commands.h \
 	src/tools/common/child.cc \
 	src/tools/common/child.h \
+	src/tools/common/core_distance.h \
 	src/tools/common/environment.cc \
 	src/tools/common/environment.h \
 	src/tools/common/files.h \
@@ -330,6 +366,8 @@ zipc_SOURCES = \
 	src/tools/launch/adopt.h \
 	src/tools/launch/mpi.cc \
 	src/tools/launch/mpi.h \
+	src/tools/launch/shared_heap.cc \
+	src/tools/launch/shared_heap.h \
 	src/tools/stat/stat.cc \
 	src/tools/stat/stat.h \
 	src/tools/stat/watched_job.cc \

@@ -1,6 +1,7 @@
 #include "base/counters.h"
 
 #include "base/fork.h"
+#include "base/shared_heap.h"
 
 #include <map>
 #include <mutex>
@@ -96,7 +97,12 @@ std::uint64_t total(Counter counter)
 
 std::vector<Reading> total_readings()
 {
-    return readings_of(tally_of_all());
+    std::vector<Reading> readings = readings_of(tally_of_all());
+    const HeapUsage heap = SharedHeap::loaded() ? SharedHeap::loaded()->usage() : HeapUsage{};
+    readings.insert(readings.end(), {{"heap_bytes", heap.shared_bytes},
+                                     {"heap_peak_bytes", heap.peak_shared_bytes},
+                                     {"heap_unshared_bytes", heap.unshared_bytes}});
+    return readings;
 }
 
 std::vector<PeerReadings> readings_by_peer()

@@ -20,15 +20,18 @@ std::byte* map_near(std::byte* wish, std::size_t size, Access access, int flags,
     return start != MAP_FAILED ? static_cast<std::byte*>(start) : nullptr;
 }
 
-// Tries to start a large shared mapping where a fault's pages do, or each aligned block in it would
-// take two faults. The kernel fills the address space downwards, so the room below is mostly free.
+// Tries to start a large shared mapping on a huge page. Otherwise a file's huge pages could not be
+// mapped as such, and each aligned block of small ones would take two faults.
 std::byte* map_aligned(std::size_t size, Access access, int flags, int file, std::size_t offset)
 {
-    std::byte* start = map_near(nullptr, size, access, flags, file, offset);
-    const std::size_t excess = raw(address_of(start)) % Mapping::fault_size;
-    const bool moves = excess != 0 && size >= huge_page && flags == MAP_SHARED &&
-                       access == Access::read_write && ::munmap(start, size) == 0;
-    return moves ? map_near(start - excess, size, access, flags, file, offset) : start;
+    std::byte* wish = nullptr;
+    if (size >= huge_page && flags == MAP_SHARED && access == Access::read_write) {
+        auto* room = ::mmap(nullptr, size + huge_page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (room != MAP_FAILED && ::munmap(room, size + huge_page) == 0) {
+            wish = static_cast<std::byte*>(room) + (offset - raw(address_of(room))) % huge_page;
+        }
+    }
+    return map_near(wish, size, access, flags, file, offset);
 }
 
 Result<Descriptor> seal_at_size(Descriptor file, std::size_t size)

@@ -29,6 +29,15 @@ Descriptor open_peer_memfd(pid_t pid, FileNumber number, const std::string& labe
     return Descriptor(::open(link.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
 }
 
+Descriptor open_own_memfd(FileNumber number, const std::string& label)
+{
+    const std::string link = "/proc/thread-self/fd/" + std::to_string(raw(number));
+    Descriptor copy(leads_to_memfd(link, label)
+                        ? ::fcntl(static_cast<int>(raw(number)), F_DUPFD_CLOEXEC, 0)
+                        : -1);
+    return copy.valid() && has_label(copy, label) ? std::move(copy) : Descriptor();
+}
+
 bool has_label(const Descriptor& memfd, const std::string& label)
 {
     return leads_to_memfd("/proc/thread-self/fd/" + std::to_string(memfd.get()), label);

@@ -27,4 +27,7 @@ Descriptor open_peer_memfd(pid_t pid, FileNumber number, const std::string& labe
 
 bool has_label(const Descriptor& memfd, const std::string& label);
 
+// The same for a descriptor of this process that the application may have closed and reused.
+Descriptor open_own_memfd(FileNumber number, const std::string& label);
+
 }  // namespace zipc

@@ -1,9 +1,11 @@
 #include "tools/commands.h"
 
+#include "base/bytes.h"
 #include "tools/common/files.h"
 #include "tools/doctor/doctor.h"
 #include "tools/json.h"
 #include "tools/launch/adopt.h"
+#include "tools/launch/shared_heap.h"
 #include "tools/stat/stat.h"
 
 #include <cstring>
@@ -17,14 +19,28 @@ namespace fs = std::filesystem;
 
 namespace {
 
-std::vector<Variable> environment(std::optional<Mpi> mpi)
+std::vector<Variable> environment(const LaunchOptions& options)
 {
     std::vector<Variable> variables = loading_environment(Installation());
-    if (mpi) {
-        const std::vector<Variable> more = mpi_environment(*mpi);
+    if (options.has_shared_heap) {
+        preload_shared_heap(variables, Installation());
+    }
+    if (options.mpi) {
+        const std::vector<Variable> more = mpi_environment(*options.mpi);
         variables.insert(variables.end(), more.begin(), more.end());
     }
     return variables;
+}
+
+// An MPI launcher has the program somewhere among its arguments.
+void warn_of_programs_without_heap(const std::vector<std::string>& words, bool is_mpi_launcher)
+{
+    for (const std::string& word : Span<const std::string>{words.data(), is_mpi_launcher ? words.size() : 1}) {
+        if (const std::string obstacle = obstacle_to_preloading(word); !obstacle.empty()) {
+            std::cerr << "zipc: '" << word << "' runs without the shared heap, because " << obstacle
+                      << '\n';
+        }
+    }
 }
 
 [[noreturn]] void cannot_write_plot(const fs::path& plot)
@@ -43,17 +59,20 @@ ExitCode print(const std::string& text)
     return ExitCode::success;
 }
 
-ExitCode run_command(const std::vector<std::string>& words, std::optional<Mpi> mpi)
+ExitCode run_command(const std::vector<std::string>& words, const LaunchOptions& options)
 {
-    const int code = execute(words, environment(mpi));
+    if (options.has_shared_heap) {
+        warn_of_programs_without_heap(words, options.mpi.has_value());
+    }
+    const int code = execute(words, environment(options));
     std::cerr << "zipc: cannot run '" << words[0] << "': " << std::strerror(code) << '\n';
     return code == ENOENT ? ExitCode::not_found : ExitCode::not_executable;
 }
 
-ExitCode print_environment(std::optional<Mpi> mpi)
+ExitCode print_environment(const LaunchOptions& options)
 {
     std::string lines;
-    for (const Variable& variable : environment(mpi)) {
+    for (const Variable& variable : environment(options)) {
         lines += as_export(variable) + '\n';
     }
     return print(lines);

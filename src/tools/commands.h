@@ -19,10 +19,15 @@ struct Schedule {
     std::uint64_t count;
 };
 
+struct LaunchOptions {
+    std::optional<Mpi> mpi;
+    bool has_shared_heap = false;
+};
+
 ExitCode print(const std::string& text);
 
-ExitCode run_command(const std::vector<std::string>& words, std::optional<Mpi> mpi);
-ExitCode print_environment(std::optional<Mpi> mpi);
+ExitCode run_command(const std::vector<std::string>& words, const LaunchOptions& options);
+ExitCode print_environment(const LaunchOptions& options);
 ExitCode adopt_wheel(const std::filesystem::path& libraries,
                      const std::optional<std::filesystem::path>& plugin_directory);
 ExitCode print_diagnosis(const std::string& ucx, Format format);

@@ -38,9 +38,9 @@ public:
 
     void read() { parse(Words(words_.rbegin(), words_.rend())); }
 
-    void offer_mpi(std::optional<Mpi>& mpi)
+    void offer_launch_options(LaunchOptions& options)
     {
-        const auto choose = [&mpi](const std::string& name) {
+        const auto choose = [&mpi = options.mpi](const std::string& name) {
             mpi = mpi_named(name);
             if (!mpi) {
                 throw Misuse("--mpi takes openmpi or mpich, not '" + name + "'");
@@ -49,6 +49,8 @@ public:
         add_option_function<std::string>("--mpi", choose, "Also make that MPI use UCX on one host")
             ->type_name("openmpi or mpich")
             ->take_last();
+        add_flag("--shared-heap", options.has_shared_heap,
+                 "Let peers map the large blocks that malloc gives");
     }
 
     void offer_ucx(std::string& ucx)
@@ -71,8 +73,8 @@ private:
 
 ExitCode read_run(Parser& parser)
 {
-    std::optional<Mpi> mpi;
-    parser.offer_mpi(mpi);
+    LaunchOptions options;
+    parser.offer_launch_options(options);
     parser.prefix_command()->footer(
         "After the options comes the command: zipc run [OPTIONS] [--] COMMAND [ARGUMENT...]\n"
         "Your own variables are kept. UCX_TLS, which selects the transport, is never set.");
@@ -86,16 +88,16 @@ ExitCode read_run(Parser& parser)
     if (command.empty()) {
         throw Misuse("'run' needs a command");
     }
-    return run_command(command, mpi);
+    return run_command(command, options);
 }
 
 ExitCode read_env(Parser& parser)
 {
-    std::optional<Mpi> mpi;
-    parser.offer_mpi(mpi);
+    LaunchOptions options;
+    parser.offer_launch_options(options);
     parser.footer("To apply them: eval \"$(zipc env)\"");
     parser.read();
-    return print_environment(mpi);
+    return print_environment(options);
 }
 
 ExitCode read_adopt(Parser& parser)

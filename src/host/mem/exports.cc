@@ -1,6 +1,7 @@
 #include "host/mem/exports.h"
 
 #include "base/limits.h"
+#include "host/mem/heap_events.h"
 
 #include <sys/stat.h>
 
@@ -35,6 +36,9 @@ Exports::Exports(LocalProcess& process, OwnWindows& own_windows, const MemoryMap
               return share(request, call);
           }))
 {
+    if (SharedHeap::loaded() != nullptr) {
+        forward_memory_events_to_heap();
+    }
 }
 
 Result<std::unique_ptr<Window>> Exports::allocate(std::size_t length, std::optional<Address> fixed)
@@ -131,6 +135,9 @@ Result<std::unique_ptr<Window>> Exports::allocate_shared(std::size_t length,
 // The application may have mapped something else over a part of the allocation.
 bool Exports::is_in_place(const Window& allocation, Range part) const
 {
+    if (const HeapSegmentId segment = allocation.heap_segment_.id; segment != HeapSegmentId::none) {
+        return SharedHeap::loaded()->segment_holding(part).id == segment;
+    }
     if (part.length == 0 ||
         (!map_.is_quick() && MemoryMap::is_whole_memfd(allocation.range_, allocation.label_))) {
         return true;
@@ -209,23 +216,48 @@ WindowName Exports::allocation_name(Range range)
                                                                     : WindowName{};
 }
 
-Window* Exports::allocation_holding(Range range) const noexcept
+Window* Exports::allocation_holding(Range range)
 {
     const auto below = shared_allocations_.lower_bound(range.base);
     const bool holds = below != shared_allocations_.end() && below->second->range_.contains(range);
-    return holds ? below->second : nullptr;
+    return holds ? below->second : heap_segment_holding(range);
+}
+
+Window* Exports::heap_segment_holding(Range range)
+{
+    const SharedHeap* heap = SharedHeap::loaded();
+    const HeapSegment segment = heap != nullptr ? heap->segment_holding(range) : HeapSegment{};
+    if (segment.id == HeapSegmentId::none) {
+        return nullptr;
+    }
+    Window& window = heap_segments_.try_emplace(segment.id, *this, segment.range).first->second;
+    if (!window.listing_) {
+        window.heap_segment_ = segment;
+        window.listing_ = process_.table().list_self_backed(
+            segment.range, WindowId{raw(segment.id)}, FileNumber{segment.file});
+    }
+    return window.listing_ ? &window : nullptr;
 }
 
 Outcome Exports::share(const MemoryRequest& request, RpcServer::Call& call)
 {
     const std::lock_guard lock(mutex_);
-    Window* allocation = allocation_holding({request.inside, 0});
+    Window* allocation = allocation_holding({request.inside, 1});
     if (allocation == nullptr || allocation->listing_->name().id != request.allocation) {
         return freed_memory();
     }
-    return call.answer(
-        MemoryRequest::Reply{allocation->range_, raw(allocation->listing_->name().slot)},
-        {&allocation->memory_.file});
+    const MemoryRequest::Reply reply{allocation->range_, raw(allocation->listing_->name().slot)};
+    if (allocation->memory_.file.valid()) {
+        return call.answer(reply, {&allocation->memory_.file});
+    }
+    const Descriptor file = open_own_memfd(FileNumber{allocation->heap_segment_.file},
+                                           heap_segment_label(allocation->heap_segment_.id).data());
+    if (!file.valid()) {
+        return failure(UCS_ERR_UNREACHABLE,
+                       "a peer has closed the descriptor of some of its shared heap, or has none "
+                       "to spare; let it keep descriptors from 256 up, and raise 'ulimit -n'");
+    }
+    return call.answer(reply, {&file});
 }
 
 }  // namespace zipc::host

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/shared_heap.h"
 #include "host/common/config.h"
 #include "host/mem/own_windows.h"
 #include "host/mem/user_mappings.h"
@@ -25,7 +26,8 @@ struct MemoryRequest {
 
 class Exports;
 
-// A window of this process: memory that zipc allocated, or any memory that was registered.
+// A window of this process: memory that zipc allocated, a segment of the shared heap, or any memory
+// that was registered. The first two are both *allocations*.
 class Window {
 public:
     Window(Exports& exports, Range range) noexcept : exports_(exports), range_(range) {}
@@ -50,6 +52,7 @@ private:
     SharedMemory memory_;  // With no file, if the allocation had to be private.
     std::string label_;    // Of that file, and no other.
     FilePosition start_;
+    HeapSegment heap_segment_;
 
     // Guarded by the exports' mutex.
     std::optional<WindowTable::Listing> listing_;
@@ -81,7 +84,8 @@ private:
     Key key_of(Window& window, std::optional<Range> wanted);
     [[nodiscard]] bool is_in_place(const Window& allocation, Range part) const;
     void withdraw(Window& window) noexcept;
-    Window* allocation_holding(Range range) const noexcept;
+    Window* allocation_holding(Range range);
+    Window* heap_segment_holding(Range range);
     Outcome share(const MemoryRequest& request, RpcServer::Call& call);
 
     LocalProcess& process_;
@@ -91,6 +95,7 @@ private:
     const HugePages huge_pages_;
     std::mutex mutex_;
     std::map<Address, Window*, std::greater<>> shared_allocations_;
+    std::map<HeapSegmentId, Window> heap_segments_;  // Each is listed when it is first needed.
     Subscription service_;
 };
 

@@ -8,10 +8,13 @@ bool PageTables::populate(Pages pages) noexcept
 {
     // Each page takes time, so a scattered block pays only for its own. A chunk that is wanted a
     // second time is likely to be wanted whole.
-    if (filled_[pages.first_chunk()].load(std::memory_order_relaxed) != 0) {
+    const auto is_wanted_whole = [this](std::size_t chunk) {
+        return holes_ != Holes::freed && filled_[chunk].load(std::memory_order_relaxed) != 0;
+    };
+    if (is_wanted_whole(pages.first_chunk())) {
         pages.first = pages.first_chunk() * pages_per_chunk;
     }
-    if (filled_[pages.end_chunk() - 1].load(std::memory_order_relaxed) != 0) {
+    if (is_wanted_whole(pages.end_chunk() - 1)) {
         pages.end = pages.end_chunk() * pages_per_chunk;
     }
     // For reading, because on shared memory that maps pages writable too, and many to a fault.

@@ -12,8 +12,9 @@ namespace zipc::host {
 // Knows which pages of a mapping of shared memory have been entered in this process's page tables.
 class PageTables {
 public:
-    // Whether a page of the file may turn out to be missing. None of zipc's own files can.
-    enum class Holes : bool { impossible, possible };
+    // Whether a page of the file may turn out to be missing. None of zipc's own files can. The
+    // shared heap has holes where blocks were freed, which touching would fill again.
+    enum class Holes { impossible, possible, freed };
 
     PageTables(Bytes mapping, Holes holes)
         : mapping_(mapping), holes_(holes), filled_(divide_up(mapping.size, Mapping::fault_size))

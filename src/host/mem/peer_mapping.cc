@@ -11,6 +11,12 @@ bool keeps_alignment(Range remote, std::size_t start)
     return raw(remote.base) % page_size() == start % page_size();
 }
 
+// The label that the window's allocation has if it is a segment of the shared heap.
+std::string heap_label_of(const RemoteWindow& window)
+{
+    return heap_segment_label(HeapSegmentId{raw(window.backing().window)}).data();
+}
+
 Error misplaced_memory()
 {
     return failure(UCS_ERR_INVALID_PARAM,
@@ -31,12 +37,13 @@ std::optional<Result<PeerMapping>> PeerMapping::open_directly(const LocalProcess
     if (!allocation) {
         return std::nullopt;
     }
-    const std::string label = process.label("memory", owner.id(), raw(id));
-    const Descriptor file = open_peer_memfd(owner.rpc().pid(), allocation->file, label);
-    if (!file.valid() || !has_label(file, label)) {
-        return std::nullopt;
+    for (const std::string& label : {process.label("memory", owner.id(), raw(id)), heap_label_of(window)}) {
+        const Descriptor file = open_peer_memfd(owner.rpc().pid(), allocation->file, label);
+        if (file.valid() && has_label(file, label)) {
+            return of_allocation(window, file, allocation->range, registered->backing_slot);
+        }
     }
-    return of_allocation(window, file, allocation->range, registered->backing_slot);
+    return std::nullopt;
 }
 
 Result<PeerMapping> PeerMapping::from(const RemoteWindow& window,
@@ -59,8 +66,9 @@ Result<PeerMapping> PeerMapping::of_allocation(const RemoteWindow& window, const
     if (!mapping) {
         return mapping.error();
     }
+    const bool is_heap = has_label(file, heap_label_of(window));
     return PeerMapping({window, range, slot}, std::move(*mapping), 0,
-                       PageTables::Holes::impossible);
+                       is_heap ? PageTables::Holes::freed : PageTables::Holes::impossible);
 }
 
 Result<PeerMapping> PeerMapping::from(const RemoteWindow& window,

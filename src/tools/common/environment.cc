@@ -8,28 +8,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The user's entries keep their places: a sanitizer's runtime, for one, must come first. The new
-// entry goes last, or just ahead of `successor` if that is there.
-void add_entry(Variable& list, const std::string& entry, const char* separators,
-               const std::string& successor = "")
-{
-    if (entry.find_first_of(separators) != std::string::npos) {
-        throw std::runtime_error(list.name + " cannot hold the path " + entry +
-                                 "; use one without any of '" + separators + "'");
-    }
-    const auto place_of = [&](const std::string& wanted) {
-        return (':' + list.value + ':').find(':' + wanted + ':');
-    };
-    if (place_of(entry) != std::string::npos) {
-        return;
-    }
-    if (!successor.empty() && place_of(successor) != std::string::npos) {
-        list.value.insert(place_of(successor), entry + ':');
-    } else {
-        list.value += list.value.empty() ? entry : ':' + entry;
-    }
-}
-
 // UCX takes the first module of a name that loads, and a wheel's would load the unadopted one.
 Variable plugin_path(const std::vector<fs::path>& adopted, const Installation& installation)
 {
@@ -50,6 +28,26 @@ Variable preload_list(const Installation& installation)
 }
 
 }  // namespace
+
+void add_entry(Variable& list, const std::string& entry, const char* separators,
+               const std::string& successor)
+{
+    if (entry.find_first_of(separators) != std::string::npos) {
+        throw std::runtime_error(list.name + " cannot hold the path " + entry +
+                                 "; use one without any of '" + separators + "'");
+    }
+    const auto place_of = [&](const std::string& wanted) {
+        return (':' + list.value + ':').find(':' + wanted + ':');
+    };
+    if (place_of(entry) != std::string::npos) {
+        return;
+    }
+    if (!successor.empty() && place_of(successor) != std::string::npos) {
+        list.value.insert(place_of(successor), entry + ':');
+    } else {
+        list.value += list.value.empty() ? entry : ':' + entry;
+    }
+}
 
 std::string current_value(const char* name)
 {

@@ -15,6 +15,11 @@ struct Variable {
 // Empty if it is not set.
 std::string current_value(const char* name);
 
+// Adds to a list of paths: last, or just ahead of `successor` if that is there. The user's entries
+// keep their order. Throws std::runtime_error if the entry holds one of the separators.
+void add_entry(Variable& list, const std::string& entry, const char* separators,
+               const std::string& successor = "");
+
 // What the environment needs for UCX to load zipc and allocate from it.
 // The user's own values are kept. Throws std::runtime_error, with the cause and the remedy.
 std::vector<Variable> loading_environment(const Installation& installation);

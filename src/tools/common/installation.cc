@@ -7,6 +7,18 @@ namespace zipc::tool {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+fs::path required(fs::path file)
+{
+    if (!fs::exists(file)) {
+        throw std::runtime_error(file.string() + " is missing; run 'make install' again");
+    }
+    return file;
+}
+
+}  // namespace
+
 std::string name_of(Release release)
 {
     return "1." + std::to_string(static_cast<unsigned>(release));
@@ -60,11 +72,12 @@ fs::path Installation::plugin_directory() const
 
 fs::path Installation::preload_shim() const
 {
-    fs::path shim = library_dir_ / "zipc/libzipc_preload.so";
-    if (!fs::exists(shim)) {
-        throw std::runtime_error(shim.string() + " is missing; run 'make install' again");
-    }
-    return shim;
+    return required(library_dir_ / "zipc/libzipc_preload.so");
+}
+
+fs::path Installation::shared_heap() const
+{
+    return required(library_dir_ / "zipc/libzipc_heap.so");
 }
 
 fs::path Installation::adopted_root() const

@@ -1,0 +1,105 @@
+#include "tools/launch/shared_heap.h"
+
+#include <elf.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+
+namespace zipc::tool {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_program(const fs::path& file)
+{
+    std::error_code unreachable;
+    return fs::is_regular_file(file, unreachable) && ::access(file.c_str(), X_OK) == 0;
+}
+
+fs::path find_program(const std::string& name)
+{
+    if (name.find('/') != std::string::npos) {
+        return is_program(name) ? name : "";
+    }
+    std::istringstream directories(current_value("PATH"));
+    for (std::string directory; std::getline(directories, directory, ':');) {
+        if (is_program(fs::path(directory) / name)) {
+            return fs::path(directory) / name;
+        }
+    }
+    return {};
+}
+
+bool gains_privileges(const fs::path& program)
+{
+    struct stat facts {};
+    ::stat(program.c_str(), &facts);
+    return ((facts.st_mode & S_ISUID) != 0 && facts.st_uid != ::getuid()) ||
+           ((facts.st_mode & S_ISGID) != 0 && facts.st_gid != ::getgid()) ||
+           (::getuid() != 0 && ::getxattr(program.c_str(), "security.capability", nullptr, 0) > 0);
+}
+
+template <typename T>
+bool read_at(std::istream& file, std::size_t offset, T& value)
+{
+    return static_cast<bool>(file.seekg(static_cast<std::streamoff>(offset))
+                                 .read(reinterpret_cast<char*>(&value), sizeof(value)));
+}
+
+bool names_a_loader(std::istream& file, const Elf64_Ehdr& header)
+{
+    Elf64_Phdr entry{};
+    for (std::size_t index = 0; index < header.e_phnum; ++index) {
+        if (read_at(file, header.e_phoff + index * header.e_phentsize, entry) &&
+            entry.p_type == PT_INTERP) {
+            return true;
+        }
+    }
+    return false;
+}
+
+}  // namespace
+
+// It goes ahead of any other allocator, to which it leaves the small blocks. A sanitizer's runtime
+// insists on the first place.
+void preload_shared_heap(std::vector<Variable>& variables, const Installation& installation)
+{
+    const auto is_preload = [](const Variable& variable) { return variable.name == "LD_PRELOAD"; };
+    auto list = std::find_if(variables.begin(), variables.end(), is_preload);
+    if (list == variables.end()) {
+        list = variables.insert(list, {"LD_PRELOAD", current_value("LD_PRELOAD")});
+    }
+    std::replace(list->value.begin(), list->value.end(), ' ', ':');
+    std::istringstream entries(list->value);
+    std::string successor;
+    while (std::getline(entries, successor, ':') &&
+           (successor.empty() || successor.find("san.so") != std::string::npos ||
+            successor.find("libclang_rt.") != std::string::npos)) {
+        successor.clear();
+    }
+    add_entry(*list, installation.shared_heap(), ": ", successor);
+}
+
+std::string obstacle_to_preloading(const std::string& program)
+{
+    const fs::path path = find_program(program);
+    std::ifstream file(path, std::ios::binary);
+    Elf64_Ehdr header{};
+    if (!read_at(file, 0, header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) {
+        return "";
+    }
+    if (header.e_ident[EI_CLASS] != ELFCLASS64) {
+        return "it is a 32-bit program; build it for 64 bits";
+    }
+    if (gains_privileges(path)) {
+        return "it gains privileges as it starts; run a copy without them";
+    }
+    return names_a_loader(file, header) ? "" : "it is linked statically; link it dynamically";
+}
+
+}  // namespace zipc::tool
