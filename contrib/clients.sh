@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Installs the programs that the client tests run on zipc, each from its own package.
-# Usage: [CLIENTS_DIR=DIRECTORY] contrib/clients.sh [openmpi4|openmpi5|mpich|nixl]...
-# The default is all of them, in build-clients/, where configure looks. openmpi4 is Debian's, for
+# Usage: [CLIENTS_DIR=DIRECTORY] contrib/clients.sh [openmpi4|openmpi5|mpich|nixl|programs]...
+# The default is all but programs, in build-clients/, where configure looks. openmpi4 is Debian's, for
 # UCX 1.13. The rest are for UCX 1.22; openmpi5 (with mpi4py) and mpich need micromamba. nixl is two
 # releases, with UCX 1.22 and 1.23; each one's UCX also gets its usual names, in NAME/ucx.
+# programs is LAMMPS and mpi4py-fft, for the benchmark, and what NumPy's own tests need.
 set -euo pipefail
 # shellcheck source=contrib/common.sh
 source "$(dirname "$0")/common.sh"
@@ -43,8 +44,8 @@ link_ucx() {
 
 (($# > 0)) || set -- openmpi4 openmpi5 mpich nixl
 for client in "$@"; do
-    if [[ ! $client =~ ^(openmpi4|openmpi5|mpich|nixl)$ ]]; then
-        echo "clients.sh: no client '$client'; there are openmpi4, openmpi5, mpich and nixl" >&2
+    if [[ ! $client =~ ^(openmpi4|openmpi5|mpich|nixl|programs)$ ]]; then
+        echo "clients.sh: no client '$client'; there are openmpi4, openmpi5, mpich, nixl and programs" >&2
         exit 2
     fi
 done
@@ -54,6 +55,7 @@ for client in "$@"; do
     openmpi4) install_packages openmpi-bin libopenmpi-dev ;;
     openmpi5) from_conda openmpi openmpi=5 mpi4py numpy ;;
     mpich) from_conda mpich mpich=5 ;;
+    programs) from_conda programs openmpi=5 mpi4py-fft 'lammps=*=cpu*openmpi*' pytest hypothesis ;;
     nixl)
         install_nixl nixl 1.4.1
         install_nixl nixl-1.5 1.5.2

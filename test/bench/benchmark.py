@@ -11,13 +11,17 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from comparison import Comparison
 from full_node import measure_full_node, measure_locks
 from loads import measure_loads
-from mpi_loads import MpiName, measure_mpi_loads
+from messages import measure_messages
+from mpi_loads import NO_SLOWER, MpiName, measure_mpi_loads
+from programs import measure_programs
 from results import (
     BARE_SHARE,
     MemoryRow,
     SpeedRow,
+    geometric_means,
     memory_table,
     node_table,
     record,
@@ -25,14 +29,16 @@ from results import (
     speed_table,
 )
 from runners import (
+    BARE,
     KIB,
     MIB,
     ZIPC,
     BenchmarkError,
+    Contender,
     Perftest,
     Runner,
+    Samples,
     all_cores,
-    interleaved,
     show_progress,
     stock,
 )
@@ -52,12 +58,19 @@ class Case:
     one_process: bool = False
     owner_parts: bool = False
 
+    def is_uct(self) -> bool:
+        return not self.test.startswith(("ucp_", "tag_"))
+
     def title(self) -> str:
         if self.owner_parts:
             return f"{self.test}, owner takes parts"
-        if self.target is not None:
-            return self.test
-        return f"UCT {self.test}" + (", one process" if self.one_process else "")
+        return "UCT " * self.is_uct() + self.test + ", one process" * self.one_process
+
+    def rivals(self) -> list[Contender]:
+        if self.target is None:
+            return []
+        # cma has no memory of its own to put to.
+        return [stock("posix,self")] if self.is_uct() else list(STOCK)
 
     def perftest(self, effort: float) -> Perftest:
         # Perftest's put tests also time a closing round, which would weigh on a run of few.
@@ -67,69 +80,64 @@ class Case:
 
 
 LARGE = (64 * KIB, MIB, 16 * MIB, 256 * MIB)
+SMALL = (8, 2 * KIB, 8 * KIB, 32 * KIB)
 CASES = (
-    Case("ucp_get", 8, 8, quick=True),
-    Case("ucp_get", 64 * KIB, 5, quick=True),
-    Case("ucp_get", MIB, 3, quick=True),
-    Case("ucp_get", 16 * MIB, 3),
-    Case("ucp_get", 256 * MIB, 3),
-    Case("ucp_put_bw", 8, 1),
-    Case("ucp_put_bw", 64 * KIB, 1),
-    Case("ucp_put_bw", MIB, 1, quick=True),
-    Case("ucp_put_bw", 16 * MIB, 1.6, quick=True),
-    Case("ucp_put_bw", 256 * MIB, 1.6),
+    *(Case("ucp_get", size, NO_SLOWER, quick=size <= MIB) for size in (8, *LARGE)),
+    *(Case("ucp_get", size, NO_SLOWER) for size in SMALL[1:]),
+    *(Case("ucp_put_bw", size, NO_SLOWER, quick=size in (MIB, 16 * MIB)) for size in SMALL + LARGE),
     Case("ucp_put_bw", MIB, 1.3, owner_parts=True),
     Case("ucp_put_bw", 16 * MIB, 2.5, owner_parts=True),
-    Case("tag_lat", 8, 1, quick=True),
-    Case("tag_bw", 8, 1, quick=True),
+    Case("tag_lat", 8, NO_SLOWER, quick=True),
+    Case("tag_bw", 8, NO_SLOWER, quick=True),
+    *(Case("put_bw", size, NO_SLOWER) for size in SMALL),
     *(Case(test, size) for test in ("put_bw", "get") for size in LARGE),
     # With no second process to occupy a core, helper threads have one to spare.
     Case("put_bw", 16 * MIB, one_process=True),
 )
 
 
-def measure_case(runner: Runner, case: Case, rounds: int, effort: float) -> SpeedRow:
-    row = SpeedRow(case.title(), case.size, case.target)
-    run = case.perftest(effort)
-    contenders = [ZIPC, *(STOCK if case.target else ())]
-    for turn in interleaved(f"{row.work}, {case.size} bytes", contenders, rounds):
-        for contender in turn:
-            row.add(contender.name, runner.perftest_rate(run, contender), is_rival=True)
-        if case.size >= KIB:
-            for way, rate in runner.bare_rates(run).items():
-                record(row.bare, way, rate)
+def measure_case(comparison: Comparison, case: Case) -> SpeedRow:
+    runner, test = comparison.runner, case.perftest(comparison.effort)
+
+    def run(contender: Contender) -> Samples:
+        if contender is BARE:
+            return runner.bare_samples(test)
+        return runner.perftest_samples(test, contender)
+
+    rivals = case.rivals()
+    contenders = [ZIPC, *rivals, *([BARE] if case.size >= 64 * KIB else [])]
+    results = comparison.run(f"{case.title()}, {case.size} bytes", contenders, run)
+    row = results.fill(SpeedRow(case.title(), case.size, case.target), "rate", ZIPC, rivals)
+    for way, samples in results.of(BARE).items():
+        record(row.bare, way, samples)
     return row
 
 
-def measure_idle_peers(runner: Runner, rounds: int, effort: float) -> list[SpeedRow]:
-    messages = int(500_000 * effort) + 10
-    rows = {
-        test: SpeedRow(f"{test}, {IDLE_PEERS} idle peers", 8, 0.9) for test in ("tag_lat", "tag_bw")
-    }
-    least = {"am_bytes": 8 * 6 * messages}
-    show_progress("idle peers ")
-    for _ in range(rounds):
-        crowded, alone = (
-            runner.figures("many-peers", ["tags", str(peers), str(messages)], ZIPC, least)
-            for peers in (IDLE_PEERS, 0)
-        )
-        for test, row in rows.items():
-            row.zipc.rates.append(crowded[test])
-            record(row.rivals, "zipc, none idle", alone[test])
-        show_progress(".")
-    show_progress("\n")
-    return list(rows.values())
+def measure_idle_peers(comparison: Comparison) -> list[SpeedRow]:
+    runner = comparison.runner
+    messages = int(500_000 * comparison.effort) + 10
+    alone = ZIPC.with_settings("zipc, none idle")
+
+    def run(contender: Contender) -> Samples:
+        words = ["tags", str(0 if contender is alone else IDLE_PEERS), str(messages)]
+        command = runner.own_program("many-peers", words, ZIPC)
+        least = {"am_bytes": 8 * 6 * messages}
+        return runner.between_probes(lambda: runner.figures(command, ZIPC, least))
+
+    results = comparison.run("idle peers", [ZIPC, alone], run)
+    return [
+        results.fill(SpeedRow(f"{test}, {IDLE_PEERS} idle peers", 8, NO_SLOWER), test, ZIPC, [alone])
+        for test in ("tag_lat", "tag_bw")
+    ]
 
 
 def measure_memory(runner: Runner, effort: float) -> list[MemoryRow]:
     show_progress("memory\n")
-    residency = runner.figures(
-        "many-peers", ["residency", str(IDLE_PEERS)], ZIPC, {"am_bytes": IDLE_PEERS * MIB}
-    )
+    command = runner.own_program("many-peers", ["residency", str(IDLE_PEERS)], ZIPC)
+    residency = runner.figures(command, ZIPC, {"am_bytes": IDLE_PEERS * MIB})
     cycles = max(1, int(CYCLES * effort))
-    growth = runner.figures(
-        "many-peers", ["cycles", str(cycles)], ZIPC, {"get_bytes": cycles * 4 * KIB}
-    )
+    command = runner.own_program("many-peers", ["cycles", str(cycles)], ZIPC)
+    growth = runner.figures(command, ZIPC, {"get_bytes": cycles * 4 * KIB})
     # Leaking the smallest heap block once in ten cycles would pass this limit four times over.
     no_growth = 64 * KIB
     return [
@@ -166,10 +174,19 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--openmpi", type=_absolute, help="Open MPI's mpiexec, for its rows")
     parser.add_argument("--mpich", type=_absolute, help="MPICH's mpiexec, for its rows")
+    parser.add_argument("--nixl-python", default="", help="a Python that has NIXL")
+    parser.add_argument("--programs-python", default="", help="one with LAMMPS and mpi4py-fft")
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"), help="output file")
     parser.add_argument("--quick", action="store_true", help="a few rows, in under a minute")
     parser.add_argument(
-        "--rounds", type=int, help="runs of each contender (5; 3 if quick, and for workloads)"
+        "--rounds", type=int, default=3, help="runs of each contender at each distance (3)"
+    )
+    parser.add_argument(
+        "--wait",
+        type=float,
+        default=0,
+        metavar="SECONDS",
+        help="how long each group of rows waits for a hypervisor to give the other distance (0)",
     )
     parser.add_argument("--effort", type=float, help="scales each run's length (1; 0.3 if quick)")
     parser.add_argument(
@@ -179,9 +196,6 @@ def parse_arguments() -> argparse.Namespace:
         help="rows whose name holds TEXT; may be repeated",
     )
     arguments = parser.parse_args()
-    arguments.workload_rounds = arguments.rounds or 3
-    if arguments.rounds is None:
-        arguments.rounds = 3 if arguments.quick else 5
     if arguments.effort is None:
         arguments.effort = 0.3 if arguments.quick else 1.0
     if arguments.rounds < 1 or not 0 < arguments.effort <= 1000:
@@ -197,43 +211,41 @@ def run(arguments: argparse.Namespace) -> None:
         named = any(text.lower() in name.lower() for text in arguments.only or [""])
         return named and (quick or not arguments.quick)
 
-    speeds = [
-        measure_case(runner, case, rounds, effort)
-        for case in CASES
-        if wanted(f"{case.title()}, {case.size} bytes", case.quick)
-    ]
-    if wanted("idle peers"):
-        speeds += measure_idle_peers(runner, rounds, effort)
-    workloads = measure_loads(runner, wanted, arguments.workload_rounds, effort)
+    comparison = Comparison(runner, wanted, rounds, effort, arguments.wait)
     mpis: dict[MpiName, Path | None] = {"openmpi": arguments.openmpi, "mpich": arguments.mpich}
-    workloads += measure_mpi_loads(runner, mpis, wanted, arguments.workload_rounds, effort)
+    groups = [measure_programs(comparison, arguments.programs_python, arguments.nixl_python)]
+    groups += measure_messages(comparison, mpis)
+    groups.append(measure_mpi_loads(comparison, mpis))
+    cases = [case for case in CASES if wanted(f"{case.title()}, {case.size} bytes", case.quick)]
+    groups.append([measure_case(comparison, case) for case in cases])
+    groups.append(measure_idle_peers(comparison) if wanted("idle peers") else [])
+    groups.append(measure_loads(comparison))
     memory = measure_memory(runner, effort) if wanted("memory") else []
-    scale = measure_scale(runner, arguments.workload_rounds, effort) if wanted("scale") else []
-    node_rounds = arguments.workload_rounds
-    node = measure_full_node(runner, node_rounds, effort) if wanted("full node") else []
+    scale = measure_scale(runner, rounds, effort) if wanted("scale") else []
+    node = measure_full_node(runner, rounds, effort) if wanted("full node, all-to-all") else []
     if arguments.openmpi and wanted("full node, locks"):
-        node += measure_locks(runner, arguments.openmpi, node_rounds, effort)
-    if not speeds and not workloads and not memory and not scale and not node:
+        node += measure_locks(runner, arguments.openmpi, rounds, effort)
+    if not any((*groups, memory, scale, node)):
         raise BenchmarkError(f"no row's name holds {' or '.join(map(repr, arguments.only))}")
 
     machine = describe_machine(arguments.launcher)
-    runs = f"{rounds} interleaved runs"
-    if (workloads or scale or node) and arguments.workload_rounds != rounds:
-        runs += f" ({arguments.workload_rounds} for the workloads and scale)"
-    print(f"\n{machine}\nMedians of {runs}, ± half the interquartile range.")
-    with_targets = "UCX 1.22" in machine  # They are ratios to that release's own transports.
-    print(f"A target is also met at {BARE_SHARE}x the bare copy.\n" if with_targets else "")
-    tables = [
-        speed_table(speeds, with_targets, with_others=False),
-        speed_table(workloads, with_targets, with_others=True),
-        memory_table(memory),
-        scale_table(scale),
-        node_table(node),
-    ]
+    print(f"\n{machine}\nMedians of {rounds} interleaved runs, ± half the interquartile range.")
+    print("Cores are near if they share a last-level cache, and only like is compared with like.")
+    print(f"A target is also met at {BARE_SHARE}x the bare copy.\n")
+    tables = []
+    for group in groups:
+        rows = [part for row in group for part in row.split()]
+        tables += [speed_table(rows), geometric_means(rows)]
+        tables += [
+            f"{row.work}, {row.size} bytes: the distance never held still; try more rounds"
+            for row in group
+            if not row.split()
+        ]
+    tables += [memory_table(memory), scale_table(scale), node_table(node)]
     print("\n\n".join(filter(None, tables)))
     report = {
         "machine": machine,
-        "speed": [row.as_json() for row in speeds + workloads],
+        "speed": [part.as_json() for group in groups for row in group for part in row.split()],
         "memory": [row.as_json() for row in memory],
         "scale": [row.as_json() for row in scale],
         "full_node": [row.as_json() for row in node],

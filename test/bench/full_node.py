@@ -1,12 +1,15 @@
-"""What each process pays on a node with a rank on every core, beside stock UCX."""
+"""What each process pays on a node with a rank on every core, beside stock UCX.
+
+The processes outnumber the cores and move between them, so no one distance applies.
+"""
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from mpi_loads import mpi_load_command
+from mpi_loads import mpi_command
 from results import NodeRow
-from runners import ZIPC, Contender, Runner, all_cores, interleaved, run_for_figures, stock
+from runners import ZIPC, Contender, Runner, all_cores, show_progress, stock
 
 STOCK = stock("sm,self")
 PROCESSES = (8, 32, 64, 128, 256)
@@ -46,27 +49,30 @@ def measure_locks(runner: Runner, mpiexec: Path, rounds: int, effort: float) -> 
     ranks = len(all_cores()) + 1
     lock_rounds = max(3, int(LOCK_ROUNDS * effort))
     options = ["--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
-    command = mpi_load_command(runner, "openmpi", mpiexec, *options)
-    command += ["allocated", "locking", str(lock_rounds)]
+    words = [str(runner.programs / "mpi-load.openmpi"), "allocated", "locking", str(lock_rounds)]
     least = {"atomics": (ranks - 1) * lock_rounds}
-    return _compare(
-        f"locks, {ranks} ranks", lambda each: run_for_figures(command, each, least), rounds
-    )
+
+    def run_once(contender: Contender) -> Mapping[str, float]:
+        command = mpi_command(runner, contender, "openmpi", mpiexec, words, options)
+        return runner.figures(command, contender, least)
+
+    return _compare(f"locks, {ranks} ranks", run_once, rounds)
 
 
 def _measure(
     runner: Runner, job: str, words: Sequence[str], least_bytes: int, rounds: int
 ) -> list[NodeRow]:
     least = {"am_bytes": least_bytes}
-    return _compare(job, lambda each: runner.figures("full-node", words, each, least), rounds)
+    return _compare(job, lambda each: runner.figures(runner.own_program("full-node", words, each), each, least), rounds)
 
 
 def _compare(
     job: str, run_once: Callable[[Contender], Mapping[str, float]], rounds: int
 ) -> list[NodeRow]:
     runs: dict[str, list[Mapping[str, float]]] = {ZIPC.name: [], STOCK.name: []}
-    for turn in interleaved(f"full node, {job}", [ZIPC, STOCK], rounds):
-        for contender in turn:
+    show_progress(f"full node, {job}\n")
+    for number in range(rounds):
+        for contender in (ZIPC, STOCK) if number % 2 == 0 else (STOCK, ZIPC):
             runs[contender.name].append(run_once(contender))
 
     def median(contender: Contender, figure: str) -> float:

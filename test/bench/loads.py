@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from comparison import Comparison
 from results import SpeedRow, record
-from runners import KIB, MIB, ZIPC, Contender, Runner, interleaved, stock
+from runners import BARE, KIB, MIB, ZIPC, Contender, Samples, stock
 
 Figure = Literal["warm", "first", "first-posting"]
 FIGURE_TITLES: dict[Figure, str] = {
@@ -93,8 +94,6 @@ class Load:
                 least["mapped_bytes"] += moved
             elif self.pool == "memfd":  # It may be mapped only once it is reused.
                 least["mapped_bytes"] += step.size * step.blocks * step.passes
-            elif step.size >= MIB:
-                least["kernel_bytes"] += moved
         return dict(least)
 
 
@@ -142,7 +141,8 @@ LOADS = (
 )
 
 
-def _measure(runner: Runner, load: Load, rounds: int) -> list[SpeedRow]:
+def _measure(comparison: Comparison, load: Load) -> list[SpeedRow]:
+    runner = comparison.runner
     rows = {
         f"{index}.{figure}": SpeedRow(
             load.title(step, figure), step.size, target, as_time=figure == "first-posting"
@@ -150,23 +150,27 @@ def _measure(runner: Runner, load: Load, rounds: int) -> list[SpeedRow]:
         for index, step in enumerate(load.steps)
         for figure, target in step.targets.items()
     }
-    rivals = load.rivals()
-    ours = [BATCHING, NOT_BATCHING] if load.compares_batching else [ZIPC]
-    for turn in interleaved(f"{load.family}, {load.pool}, {load.owner}", [*ours, *rivals], rounds):
-        for contender in turn:
-            rates = runner.figures("ucp-load", load.words(), contender, load.least_counts())
-            for key, row in rows.items():
-                row.add(contender.name, rates[key], is_rival=contender in rivals)
-        if load.with_bare:
-            for key, rate in runner.figures("bare-load", load.words()).items():
-                index, way = key.split(".")
-                if warm := rows.get(f"{index}.warm"):
-                    record(warm.bare, way, rate)
+
+    def run(contender: Contender) -> Samples:
+        if contender is BARE:
+            command = runner.own_program("bare-load", load.words())
+            return runner.between_probes(lambda: runner.figures(command))
+        command = runner.own_program("ucp-load", load.words(), contender)
+        return runner.samples(command, contender, load.least_counts())
+
+    others = [NOT_BATCHING] * load.compares_batching + [BARE] * load.with_bare
+    title = f"{load.family}, {load.pool}, {load.owner}"
+    results = comparison.run(title, [BATCHING, *load.rivals(), *others], run)
+    for key, row in rows.items():
+        beside = [NOT_BATCHING] * load.compares_batching
+        results.fill(row, key, BATCHING, load.rivals(), beside)
+    for key, samples in results.of(BARE).items():
+        index, way = key.split(".")
+        if warm := rows.get(f"{index}.warm"):
+            record(warm.bare, way, samples)
     return list(rows.values())
 
 
-def measure_loads(
-    runner: Runner, wanted: Callable[[str], bool], rounds: int, effort: float
-) -> list[SpeedRow]:
-    loads = [load.narrowed(wanted, effort) for load in LOADS]
-    return [row for load in loads if load.steps for row in _measure(runner, load, rounds)]
+def measure_loads(comparison: Comparison) -> list[SpeedRow]:
+    loads = [load.narrowed(comparison.wanted, comparison.effort) for load in LOADS]
+    return [row for load in loads if load.steps for row in _measure(comparison, load)]

@@ -1,12 +1,13 @@
 // Times rank 0's one-sided operations on rank 1, each with its flush, under an exclusive lock, and
 // checks what they moved. Usage: mpi-load FLAVOR polling|computing put|get|fetch:BYTES:COUNT...
-// Prints "STEP RATE": operations per second, or on a computing target the inverse of the 99th
+// Prints samples named by step: operations per second, or on a computing target the inverse of the 99th
 // percentile of their times.
 // "mpi-load FLAVOR locking ROUNDS" instead has any number of ranks take shared locks, and prints
 // the CPU time of one round for all ranks together.
 
 #include "clients/mpi/window.h"
 #include "load.h"
+#include "sampler.h"
 #include "support/pattern.h"
 
 #include <algorithm>
@@ -18,6 +19,7 @@ namespace {
 
 using namespace zipc;
 using namespace zipc::mpi;
+using bench::Sampler;
 using bench::Stopwatch;
 
 constexpr int target = 1;
@@ -185,13 +187,13 @@ void run_load(const std::vector<std::string>& words)
     }
     const Window window(flavor_named(words[0]), largest);
     const Target mode = words[1] == "polling" ? Target::polling : Target::computing;
+    const Sampler sampler(own_rank() == 0 ? Sampler::Side::first : Sampler::Side::second);
     std::uint64_t seed = 0;
     for (std::size_t index = 0; index < steps.size(); ++index) {
         const Step& step = steps[index];
         run_step(window, {step.access, step.size, step.count / 10 + 10}, Target::polling, ++seed);
-        const double rate = run_step(window, step, mode, ++seed);
-        if (own_rank() == 0) {
-            std::cout << index << ' ' << rate << std::endl;
+        for (unsigned samples = mode == Target::polling ? 3 : 1; samples != 0; --samples) {
+            sampler.take(std::to_string(index), [&] { return run_step(window, step, mode, ++seed); });
         }
     }
 }

@@ -1,52 +1,86 @@
 """Medians, spread and ratios, as a table and as JSON."""
 
+import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 
-from runners import MIB
+from distance import DISTANCES, Distance
+from runners import MIB, Sample
 
 BARE_SHARE = 0.9  # A row is also met at this share of the bare machine.
 
 
 @dataclass
 class Series:
-    """The rounds of one contender, in operations per second."""
+    """The samples of one contender."""
 
     name: str
-    rates: list[float] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
+
+    def at(self, distance: Distance) -> "Series":
+        return Series(self.name, [each for each in self.samples if each.distance == distance])
+
+    def rates(self) -> list[float]:
+        return [sample.rate for sample in self.samples]
 
     def median(self) -> float:
-        return statistics.median(self.rates)
+        return statistics.median(self.rates())
 
     def spread(self) -> float:
         """Half the range between the quartiles, as a share of the median."""
-        if len(self.rates) < 2:
+        if len(self.samples) < 2:
             return 0.0
-        low, _, high = statistics.quantiles(self.rates, n=4, method="inclusive")
+        low, _, high = statistics.quantiles(self.rates(), n=4, method="inclusive")
         return (high - low) / 2 / self.median()
 
     def as_json(self) -> dict[str, object]:
-        return {**asdict(self), "median": self.median(), "spread": self.spread()}
+        return {
+            "name": self.name,
+            "rates": self.rates(),
+            "median": self.median(),
+            "spread": self.spread(),
+        }
 
 
 @dataclass
 class SpeedRow:
     work: str
-    size: int
+    size: int  # 0 for a whole program.
     target: float | None  # The ratio to the best rival that zipc is to reach.
     as_time: bool = False  # Even though the size is large.
     limit_seconds: float | None = None  # A target that needs no rival.
+    far_target: float | None = None  # If it differs.
+    cores: Distance | None = None  # Only once the row has been split.
     zipc: Series = field(default_factory=lambda: Series("zipc"))
     rivals: dict[str, Series] = field(default_factory=dict)
     bare: dict[str, Series] = field(default_factory=dict)
     beside: dict[str, Series] = field(default_factory=dict)  # Shown, but no target rests on them.
 
-    def add(self, contender: str, rate: float, is_rival: bool) -> None:
-        if contender == self.zipc.name:
-            self.zipc.rates.append(rate)
-        else:
-            record(self.rivals if is_rival else self.beside, contender, rate)
+    def split(self) -> list["SpeedRow"]:
+        """A row for each distance at which zipc and all of its rivals have samples."""
+
+        def at(distance: Distance, contenders: dict[str, Series]) -> dict[str, Series]:
+            parts = {name: series.at(distance) for name, series in contenders.items()}
+            return {name: series for name, series in parts.items() if series.samples}
+
+        rows = [
+            replace(
+                self,
+                cores=distance,
+                target=self.far_target if distance == "far" and self.far_target else self.target,
+                zipc=self.zipc.at(distance),
+                rivals=at(distance, self.rivals),
+                bare=at(distance, self.bare),
+                beside=at(distance, self.beside),
+            )
+            for distance in DISTANCES
+        ]
+        return [row for row in rows if row.zipc.samples and len(row.rivals) == len(self.rivals)]
+
+    def ratio(self) -> float | None:
+        rival = best(self.rivals)
+        return self.over(rival) if rival else None
 
     def met(self) -> bool | None:
         """None if the row has no target."""
@@ -63,7 +97,7 @@ class SpeedRow:
 
     def cells(self) -> list[str]:
         rival, bare = best(self.rivals), best(self.bare)
-        cells = [self.work, _size(self.size), self._speed(self.zipc)]
+        cells = [self.work, _size(self.size), self.cores or "", self._speed(self.zipc)]
         cells += [self._speed(rival), rival.name, f"{self.over(rival):.2f}x"] if rival else [""] * 3
         limit = f"{self.limit_seconds * 1e3:g} ms" if self.limit_seconds else ""
         cells += [f"{self.target:g}x" if self.target else limit]
@@ -73,15 +107,16 @@ class SpeedRow:
         return [*cells, _verdict(self.met()), also]
 
     def as_json(self) -> dict[str, object]:
-        rival, bare = best(self.rivals), best(self.bare)
+        bare = best(self.bare)
         return {
             "work": self.work,
             "bytes": self.size,
+            "cores": self.cores,
             "zipc": self.zipc.as_json(),
             "rivals": [series.as_json() for series in self.rivals.values()],
             "beside": [series.as_json() for series in self.beside.values()],
             "bare": bare.as_json() if bare else None,
-            "ratio": self.over(rival) if rival else None,
+            "ratio": self.ratio(),
             "bare_ratio": self.over(bare) if bare else None,
             "target": self.target,
             "limit_seconds": self.limit_seconds,
@@ -92,6 +127,8 @@ class SpeedRow:
         rate = series.median()
         as_time = self.as_time or self.size < 1024
         value = f"{1e9 / rate:,.0f} ns" if as_time else f"{rate * self.size / 1e9:.1f} GB/s"
+        if self.size == 0:
+            value = f"{1e3 / rate:,.1f} ms"
         return f"{value} ±{series.spread():.0%}"
 
 
@@ -146,21 +183,29 @@ class NodeRow:
         return asdict(self)
 
 
-def record(contenders: dict[str, Series], name: str, rate: float) -> None:
-    contenders.setdefault(name, Series(name)).rates.append(rate)
+def record(contenders: dict[str, Series], name: str, samples: Iterable[Sample]) -> None:
+    contenders.setdefault(name, Series(name)).samples += samples
 
 
 def best(contenders: dict[str, Series]) -> Series | None:
     return max(contenders.values(), key=Series.median) if contenders else None
 
 
-def speed_table(rows: Sequence[SpeedRow], with_targets: bool, with_others: bool) -> str:
-    heads = ["work", "size", "zipc", "rival", "which", "ratio", "target", "bare", "ratio", "met"]
-    heads += ["others"]
-    hidden = ([] if with_targets else ["target", "met"]) + ([] if with_others else ["others"])
-    shown = [at for at, head in enumerate(heads) if head not in hidden]
-    lines = [[cells[at] for at in shown] for cells in [heads, *(row.cells() for row in rows)]]
+def speed_table(rows: Sequence[SpeedRow]) -> str:
+    heads = ["work", "size", "cores", "zipc", "rival", "which", "ratio", "target", "bare", "ratio"]
+    lines = [[*heads, "met", "others"], *(row.cells() for row in rows)]
+    used = [at for at in range(len(lines[0])) if any(line[at] for line in lines[1:])]
+    lines = [[line[at] for at in used] for line in lines]
     return _table(lines[0], lines[1:]) if rows else ""
+
+
+def geometric_means(rows: Sequence[SpeedRow]) -> str:
+    means = []
+    for distance in DISTANCES:
+        ratios = [row.ratio() for row in rows if row.cores == distance]
+        if logarithms := [math.log(ratio) for ratio in ratios if ratio]:
+            means.append(f"{distance} {math.exp(statistics.fmean(logarithms)):.2f}x")
+    return f"Geometric mean of the ratios: {', '.join(means)}" if means else ""
 
 
 def memory_table(rows: Sequence[MemoryRow]) -> str:
@@ -187,6 +232,8 @@ def _table(heads: list[str], rows: list[list[str]]) -> str:
 
 
 def _size(size: int) -> str:
+    if size == 0:
+        return ""
     if size > 1024 and size % 1024 != 0:
         return f"{size // 10**6} MB" if size >= 10**6 else f"{size // 1000} KB"
     if size >= MIB:

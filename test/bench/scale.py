@@ -61,4 +61,5 @@ def measure_scale(runner: Runner, rounds: int, effort: float) -> list[ScaleRow]:
 
 def _run(runner: Runner, mode: str, count: int) -> dict[str, float]:
     gets = count * (count - 1) if mode == "peers" else count
-    return runner.figures("scale", [mode, str(count)], QUIET_ZIPC, {"get_bytes": gets * 4 * KIB})
+    command = runner.own_program("scale", [mode, str(count)], QUIET_ZIPC)
+    return runner.figures(command, QUIET_ZIPC, {"get_bytes": gets * 4 * KIB})

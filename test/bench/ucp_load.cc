@@ -1,10 +1,11 @@
 // Times a load (see load.h) through UCP, between two processes with a core each. Each step has a
 // first pass and then its warm passes; the bytes are new for both, and checked after both.
-// Prints blocks per second as "STEP.first" and "STEP.warm", and with "-posting" added for the
+// Prints samples in blocks per second, named "STEP.first" and "STEP.warm", and with "-posting" added for the
 // time that it took to post them.
 
 #include "base/ids.h"
 #include "load.h"
+#include "sampler.h"
 #include "support/observe.h"
 #include "support/ucp_session.h"
 
@@ -33,6 +34,12 @@ struct Round {
     const Step& step;
     const std::vector<Block>& blocks;
     std::uint64_t number;  // From 1.
+};
+
+// Only the initiator has them.
+struct Rates {
+    double moving = 0;
+    double posting = 0;
 };
 
 // What both processes have: a session, registered memory, and an endpoint to the other.
@@ -71,6 +78,7 @@ public:
                 }
             }
             wire_.wait();
+            return Rates{};
         });
     }
 
@@ -83,10 +91,11 @@ public:
             if (load_.owner_mode == OwnerMode::sleeping && round.phase != Phase::warm_up) {
                 ::usleep(2000);  // Long enough for the owner to be asleep.
             }
-            time_round(round, pool.address, key);
+            const Rates rates = time_round(round, pool.address, key);
             session_.flush(ep_);  // The last message's acknowledgement may still be queued.
             finished_rounds = round.number;
             wire_.signal();
+            return rates;
         });
         ucp_rkey_destroy(key);
     }
@@ -119,7 +128,9 @@ private:
                     fill_blocks(round);
                 }
                 session_.meet(wire_);
-                transfer(round);
+                const tool::CoreDistance before = sampler_.look();
+                const Rates rates = transfer(round);
+                report(round, rates, tool::if_steady(before, sampler_.look()));
                 if (checked && !is_source) {
                     check_blocks(round);
                 }
@@ -163,7 +174,19 @@ private:
         }
     }
 
-    void time_round(const Round& round, std::uint64_t pool, ucp_rkey_h key) const
+    void report(const Round& round, Rates rates, std::optional<tool::CoreDistance> distance) const
+    {
+        const std::string name =
+            std::to_string(round.step_index) + (round.phase == Phase::first ? ".first" : ".warm");
+        if (round.phase != Phase::warm_up) {
+            sampler_.print(name, distance, rates.moving);
+        }
+        if (round.phase != Phase::warm_up && rates.posting > 0) {
+            sampler_.print(name + "-posting", distance, rates.posting);
+        }
+    }
+
+    [[nodiscard]] Rates time_round(const Round& round, std::uint64_t pool, ucp_rkey_h key) const
     {
         const bool times_posting = round.blocks.size() > 1;  // The clock would weigh on one block.
         double posting = 0;
@@ -180,14 +203,7 @@ private:
         }
         const double elapsed = watch.seconds();
         const auto moved = static_cast<double>(round.passes() * round.blocks.size());
-        if (round.phase == Phase::warm_up) {
-            return;
-        }
-        const char* name = round.phase == Phase::first ? ".first" : ".warm";
-        std::cout << round.step_index << name << ' ' << moved / elapsed << '\n';
-        if (posting > 0) {
-            std::cout << round.step_index << name << "-posting " << moved / posting << '\n';
-        }
+        return {moved / elapsed, posting > 0 ? moved / posting : 0};
     }
 
     void post(const Round& round, std::uint64_t pool, ucp_rkey_h key) const
@@ -236,6 +252,7 @@ private:
     const Load& load_;
     const Wire& wire_;
     bool owns_pool_;
+    const Sampler sampler_{owns_pool_ ? Sampler::Side::second : Sampler::Side::first};
     UcpSession session_;
     UcpWindow window_;
     ucp_ep_h ep_ = nullptr;
