@@ -90,6 +90,7 @@ libzipc_core_la_SOURCES = \
 	src/host/rma/batch_policy.h \
 	src/host/rma/mapped_rma.h \
 	src/host/rma/path.h \
+	src/host/rma/pipeline_policy.h \
 	src/host/rma/request_sender.cc \
 	src/host/rma/request_sender.h \
 	src/host/rma/rma_issue.cc \
@@ -103,6 +104,8 @@ libzipc_core_la_SOURCES = \
 	src/host/shm/connection.h \
 	src/host/shm/connection_layout.cc \
 	src/host/shm/connection_layout.h \
+	src/host/shm/distance_meter.cc \
+	src/host/shm/distance_meter.h \
 	src/host/shm/message_ring.h \
 	src/host/shm/request_ring.h \
 	src/host/shm/shared_copy_job.h \

@@ -26,7 +26,8 @@ struct Area {
 
 // The kernel's procmap_query, which older headers do not declare.
 struct MapQuery {
-    static constexpr std::uint64_t shared_and_writable = 0x1U | 0x2U | 0x8U;
+    static constexpr std::uint64_t readable_and_writable = 0x1U | 0x2U;
+    static constexpr std::uint64_t shared_and_writable = readable_and_writable | 0x8U;
 
     std::uint64_t size = sizeof(MapQuery);
     std::uint64_t query_flags = 0;
@@ -157,6 +158,15 @@ Result<MemoryMap::SharedFile> MemoryMap::file_under(Range range, Path path) cons
                                   : quiet_failure(UCS_ERR_UNSUPPORTED);
     }
     return one_file_under(range, [&](Address at) { return read_up_to(*maps, at); });
+}
+
+Range MemoryMap::anonymous_area_at(Address address) const noexcept
+{
+    MapQuery query;
+    query.address = address;
+    query.query_flags = MapQuery::readable_and_writable;
+    const bool is_found = is_quick() && ::ioctl(maps_.get(), procmap_query, &query) == 0;
+    return is_found && query.inode == 0 ? Range{query.start, query.end - query.start} : Range{};
 }
 
 bool MemoryMap::is_whole_memfd(Range range, const std::string& label)

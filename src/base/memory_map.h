@@ -49,6 +49,10 @@ public:
     // ask.
     Result<SharedFile> file_under(Range range, Path path = Path::skip) const;
 
+    // The mapping around the address, if it is anonymous and writable, so that no access to it can
+    // fault. Empty otherwise, or unless is_quick().
+    [[nodiscard]] Range anonymous_area_at(Address address) const noexcept;
+
     // Whether exactly this range is one mapping of a memfd with that label. It is quick on any
     // kernel, but says no if mprotect or madvise has split the mapping.
     [[nodiscard]] static bool is_whole_memfd(Range range, const std::string& label);

@@ -28,7 +28,7 @@ public:
     {
     }
 
-    // Up to this length a copy is one plain memcpy, which callers may as well make themselves.
+    // Up to this length a copy is one copy_cached(), which callers may as well make themselves.
     [[nodiscard]] std::size_t max_plain_length() const noexcept
     {
         return std::clamp<std::size_t>(std::min(bulk_threshold_, split_threshold_), 1,
@@ -40,7 +40,7 @@ public:
     [[nodiscard]] CopyFunction loop_for(std::size_t length) const noexcept
     {
         const bool fits_l2_only = length > level1_size && length <= max_level2_length_;
-        return length >= bulk_threshold_ || fits_l2_only ? bulk_copy_ : cached_copy_;
+        return length >= bulk_threshold_ || fits_l2_only ? bulk_copy_ : copy_cached;
     }
 
     // Scattered pieces are mostly out of the cache, where prefetching wins at any total length.
@@ -77,7 +77,6 @@ public:
 private:
     static constexpr std::size_t level1_size = 32 * KiB;
 
-    const CopyFunction cached_copy_ = copy_function(CopyLoop::portable);
     const CopyFunction bulk_copy_;
     const std::size_t bulk_threshold_;
     // Where the prefetching loop is the best for bulk, it also beats memcpy within the L2 cache.

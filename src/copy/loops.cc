@@ -98,9 +98,42 @@ void copy_by_lines(std::byte* to, ConstBytes from) noexcept
     copy_by_lines<StreamingAvx512Line>(to, from);
 }
 
+// Prefetching would slow it down within the L1 cache.
+[[gnu::target("avx2")]] void copy_vectors(std::byte* to, ConstBytes from) noexcept
+{
+    constexpr std::size_t step = 4 * sizeof(__m256i);
+    std::size_t done = std::min(from.size, -reinterpret_cast<std::uintptr_t>(to) % cache_line);
+    std::memcpy(to, from.data, done);
+    for (; from.size - done >= step; done += step) {
+        const auto* source = reinterpret_cast<const __m256i*>(from.data + done);
+        auto* target = reinterpret_cast<__m256i*>(to + done);
+        const __m256i first = _mm256_loadu_si256(source);
+        const __m256i second = _mm256_loadu_si256(source + 1);
+        const __m256i third = _mm256_loadu_si256(source + 2);
+        const __m256i fourth = _mm256_loadu_si256(source + 3);
+        _mm256_store_si256(target, first);
+        _mm256_store_si256(target + 1, second);
+        _mm256_store_si256(target + 2, third);
+        _mm256_store_si256(target + 3, fourth);
+    }
+    std::memcpy(to + done, from.data + done, from.size - done);
+}
+
 #endif
 
 }  // namespace
+
+// glibc uses "rep movsb" from about 2 KiB. On AMD's Zen 3 that runs at a twentieth of its speed if
+// the destination lies a few bytes further into its page than the source, as malloc's blocks do.
+void copy_cached(std::byte* to, ConstBytes from) noexcept
+{
+#if defined(__x86_64__)
+    if (from.size > max_plain_memcpy && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {
+        return copy_vectors(to, from);
+    }
+#endif
+    std::memcpy(to, from.data, from.size);
+}
 
 CopyFunction copy_function(CopyLoop loop) noexcept
 {
@@ -132,6 +165,16 @@ CopyLoop fastest_copy_loop() noexcept
     }
 #endif
     return copy_function(CopyLoop::avx2) != nullptr ? CopyLoop::avx2 : CopyLoop::portable;
+}
+
+CopyFunction copy_function_for_far_reader() noexcept
+{
+#if defined(__x86_64__)
+    if (__builtin_cpu_is("amd")) {
+        return copy_function(CopyLoop::avx2);
+    }
+#endif
+    return nullptr;
 }
 
 std::size_t level2_size() noexcept

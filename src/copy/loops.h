@@ -6,8 +6,7 @@
 
 namespace zipc {
 
-// The loops for copies that do not fit the processor's cache. Below that size the C library's
-// memcpy, which dispatches on the processor too, is hard to beat.
+// The loops for copies that do not fit the processor's cache.
 enum class CopyLoop : unsigned {
     portable,  // memcpy.
     prefetch,  // AVX2, ordinary stores, with both sides fetched ahead.
@@ -21,10 +20,17 @@ inline constexpr std::array<CopyLoop, 4> all_copy_loops{CopyLoop::portable, Copy
 // Copies between ranges of any alignment. Its stores are ordered before the caller's later ones.
 using CopyFunction = void (*)(std::byte* to, ConstBytes from) noexcept;
 
+// For copies within the cache. Up to this length it is memcpy on every processor.
+constexpr std::size_t max_plain_memcpy = 2 * KiB;
+void copy_cached(std::byte* to, ConstBytes from) noexcept;
+
 // Null if this processor cannot run the loop.
 CopyFunction copy_function(CopyLoop loop) noexcept;
 
 CopyLoop fastest_copy_loop() noexcept;
+
+// The loop for bytes that a far core will read next. Null where none is known to beat memcpy.
+CopyFunction copy_function_for_far_reader() noexcept;
 
 std::size_t level2_size() noexcept;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/bytes.h"
+#include "copy/loops.h"
 
 #include <cstdint>
 #include <cstring>
@@ -16,7 +16,7 @@ inline void fetch_ends(const std::byte* bytes, std::size_t length) noexcept
         reinterpret_cast<const std::byte*>(reinterpret_cast<std::uintptr_t>(bytes) + length - 1));
 }
 
-// memcpy, without the call for the sizes of a header or a flag. A value of 4 or 8 bytes is
+// copy_cached(), without the call for the sizes of a header or a flag. A value of 4 or 8 bytes is
 // written once and whole: a second store could undo what a polling reader wrote in between.
 inline void copy_small(std::byte* to, ConstBytes from) noexcept
 {
@@ -24,6 +24,8 @@ inline void copy_small(std::byte* to, ConstBytes from) noexcept
         std::memcpy(to, from.data, 8);
     } else if (from.size == 4) {
         std::memcpy(to, from.data, 4);
+    } else if (from.size > max_plain_memcpy) {
+        copy_cached(to, from);
     } else if (from.size != 0) {
         std::memcpy(to, from.data, from.size);
     }

@@ -169,7 +169,7 @@ private:
             batching.may_batch_mapped(piece.size) &&
             !batching.overlaps_last_write(WorkRequest::written_by(direction, piece, target));
         const bool is_copied =
-            !may_join_a_batch && (likely(mapped_.try_copy<direction>(piece, target)) ||
+            !may_join_a_batch && !(direction == Direction::get && rma_.expects_swap(piece.size)) && (likely(mapped_.try_copy<direction>(piece, target)) ||
                                   mapped_.try_medium_copy(direction, piece, target));
         if (!is_copied) {
             return post_zero_copy(direction, local, target, done);
@@ -263,6 +263,7 @@ private:
     const Connection connection_;
     Counters counters_;
     MappedRma mapped_;
+    DistanceMeter distance_;
     AmSender am_;
     RmaSender rma_;
 
@@ -285,6 +286,7 @@ private:
     ListLink progress_link_;
     ListLink unfenced_link_;
     unsigned resumptions_ = 0;
+    std::size_t last_packed_length_ = 0;
     std::vector<TransferPiece> pieces_;  // Of the operation being posted.
 };
 

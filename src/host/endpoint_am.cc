@@ -16,9 +16,13 @@ ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector paylo
     }
     std::byte* space = is_short ? am_.short_space() : am_.long_space();
     copy_small(space, header);
+    const bool streams = distance_.should_stream(length);
     const ucs_status_t status =
         payload.for_each_piece([&](Bytes piece, std::size_t offset, uct_mem_h) {
-            copy_small(space + header.size + offset, {piece.data, piece.size});
+            std::byte* to = space + header.size + offset;
+            streams && piece.size >= tuning::min_streamed_copy
+                ? distance_.stream(to, {piece.data, piece.size})
+                : copy_small(to, {piece.data, piece.size});
             return UCS_OK;
         });
     publish(id, length);
@@ -35,12 +39,20 @@ ssize_t Endpoint::send(uct::AmId id, uct::Packer pack)
     if (unlikely(holds_messages() || !am_.has_room_for_long())) {
         return defer_message(id);
     }
-    const std::size_t length = pack(am_.long_space());
+    // The length is known only afterwards, so the last one stands for it.
+    const bool streams = distance_.should_stream(last_packed_length_);
+    std::byte* packed = streams ? iface_.worker_state().staging_area().data : am_.long_space();
+    const std::size_t length = last_packed_length_ = pack(packed);
     if (unlikely(raw(id) >= UCT_AM_ID_MAX || length > MessageRing::max_long)) {
         return refuse_message(id, length, MessageRing::max_long);
     }
     if (length <= MessageRing::max_short) {
-        std::memcpy(am_.short_space(), am_.long_space(), length);
+        std::memcpy(am_.short_space(), packed, length);
+    } else if (streams) {
+        distance_.stream(am_.long_space(), {packed, length});
+    }
+    if (sent_keys.take_news_of_key()) {
+        rma_.note_key_sent();
     }
     publish(id, length);
     return static_cast<ssize_t>(length);

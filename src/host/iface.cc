@@ -36,7 +36,7 @@ Iface::Iface(Domain& domain, std::shared_ptr<Listener> listener, WorkerEvent eve
       event_(std::move(event)),
       failure_detector_(process(), listener_->alarm()),
       poller_(*runtime_, *listener_),
-      worker_state_(*runtime_, [this] { poller_.serve_while_waiting(); })
+      worker_state_(*runtime_, [this] { poller_.serve_while_waiting(); }, [this](ProcessId peer, std::size_t budget) { return poller_.swap_with(peer, budget); })
 {
 }
 
@@ -68,22 +68,27 @@ void Iface::fill_capabilities(decltype(uct_iface_attr_t::cap)& cap) noexcept
 }
 
 // UCP asks once for all keys and paths. So transfers are priced on private memory, which most
-// programs use.
+// programs use, unless the shared heap makes most large buffers mappable.
 uct::Estimate Iface::estimate(abi::Operation operation) const noexcept
 {
     using namespace tuning::cost;
+    const bool is_mapped = SharedHeap::loaded() != nullptr;
+    const double get_transfer = is_mapped ? mapped_transfer : kernel_transfer;
+    const double get_rate = is_mapped ? mapped_rate : kernel_rate;
     switch (operation) {
     case abi::Operation::am_bcopy:
+        return {2 * call + packing, 2 * call, latency, packed_ring_rate};
     case abi::Operation::am_zcopy:
         return {2 * call, 2 * call, latency, ring_rate};
     case abi::Operation::put_short:
         return {call, call, latency, short_put_rate};
     case abi::Operation::get_bcopy:
-        return {kernel_transfer - completion, 0, latency, kernel_rate};
+        return {get_transfer - completion, 0, latency, get_rate};
+    case abi::Operation::get_zcopy:
+        return {get_transfer, 0, latency, get_rate};
     case abi::Operation::put_bcopy:
     case abi::Operation::put_zcopy:
-    case abi::Operation::get_zcopy:
-        return {kernel_transfer, 0, latency, kernel_rate};
+        return {kernel_transfer, 0, lone_put_latency, kernel_rate};
     case abi::Operation::unspecified:
         // UCP is choosing lanes. xpmem maps any memory, so it is to keep those for small puts, gets
         // and atomics. By bandwidth, zipc still takes cma's.
@@ -150,6 +155,7 @@ inline unsigned Iface::receive()
 {
     return poller_.receive([this](uct::AmId id, Bytes message) {
         worker_state_.counters.add(Counter::am_received_bytes, message.size);
+        ++worker_state_.messages_received;
         ZIPC_TRACE("received message %llu of %zu bytes", raw(id), message.size);
         deliver(id, message);
     });

@@ -14,7 +14,7 @@ namespace zipc {
 
 // The version of all that two processes share: keys, addresses, these messages and the layouts in
 // shared memory. It is the first byte of each, in every release.
-enum class WireVersion : std::uint8_t { current = 5 };
+enum class WireVersion : std::uint8_t { current = 6 };
 
 // Refuses `what`, which carries another version than ours.
 Error version_mismatch(const char* what, WireVersion theirs);

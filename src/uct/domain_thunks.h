@@ -211,6 +211,9 @@ private:
             Key key = static_cast<Memory*>(memh)->key(wanted);
             const auto& runtime = domain(md).runtime();
             runtime->process->table().note_shared(key.window, key.kind, key.range);
+            if (SentKeys* sent = SentKeys::being_packed()) {
+                sent->note_packed();
+            }
             if (asks_for_invalidation(params)) {
                 make_revocable(key, runtime);
             }

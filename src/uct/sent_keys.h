@@ -31,6 +31,10 @@ public:
     // Null outside such a callback.
     static SentKeys* being_packed() noexcept { return being_packed_; }
 
+    // For any key, revocable or not.
+    void note_packed() noexcept { has_packed_ = true; }
+    [[nodiscard]] bool take_news_of_key() noexcept { return std::exchange(has_packed_, false); }
+
     // Gives the key's connection, which has no id if the table is full.
     WindowName add(WindowTable& table, MemoryKind kind, const WaitForWriters& wait)
     {
@@ -55,6 +59,7 @@ public:
 private:
     static inline thread_local SentKeys* being_packed_ = nullptr;
 
+    bool has_packed_ = false;
     std::optional<WindowTable::Listing> connection_;
     std::map<MemoryKind, WaitForWriters> waits_;
 };

@@ -100,7 +100,7 @@ TEST(Requests, NoneReachesPastItsWindowWhateverItSays)
     const auto listing = table->list({{address_of(target.inner.data), size}, WindowId::none});
     OwnWindows windows(*table);
     const auto ring = std::make_unique<RequestRing>();
-    RequestExecutor executor(*ring, {0, {}, ProcessId::none});
+    RequestExecutor executor(*ring, {}, {0, {}, ProcessId::none});
 
     std::mt19937_64 random(1);
     const auto mostly = [&](std::uint64_t usual) { return random() % 8 == 0 ? random() : usual; };

@@ -7,13 +7,16 @@ namespace {
 std::array<const char*, all_copy_loops.size() + 2> copy_loop_names{"portable", "prefetch", "avx2",
                                                                    "avx512",   "auto",     nullptr};
 
+// In the order of CoreDistance, then "auto".
+std::array<const char*, core_distance_names.size() + 2> distance_choices{"near", "medium", "far", "auto", nullptr};
+
 constexpr std::size_t default_split_threshold = 1 * MiB;
 
 }  // namespace
 
 ucs_config_field_t* Config::fields()
 {
-    static std::array<ucs_config_field_t, 9> table{{
+    static std::array<ucs_config_field_t, 10> table{{
         uct::CommonConfig::as_field(),
         {"COPY_LOOP", "auto",
          "The loop for copies from BULK_THRESH up: memcpy, AVX2 with prefetching, or streaming\n"
@@ -41,6 +44,10 @@ ucs_config_field_t* Config::fields()
          "Take allocations of at least half a huge page from the pool of huge pages. With \"y\"\n"
          "they fail if it is empty.",
          offsetof(Config, hugetlb_mode), UCS_CONFIG_TYPE_TERNARY},
+        {"CORE_DISTANCE", "auto",
+         "How far peers' cores are, which decides how bytes are copied to them. \"auto\" measures it\n"
+         "for each connection, as it runs.",
+         offsetof(Config, distance), UCS_CONFIG_TYPE_ENUM(distance_choices.data())},
         {},
     }};
     return table.data();
@@ -64,7 +71,8 @@ Result<Settings> Config::settings() const
     return Settings{copy, batch != 0, owner_parts != 0,
                     hugetlb_mode == UCS_NO    ? HugePages::never
                     : hugetlb_mode == UCS_YES ? HugePages::required
-                                              : HugePages::if_available};
+                                              : HugePages::if_available,
+distance < core_distance_names.size() ? std::optional(static_cast<CoreDistance>(distance)) : std::nullopt};
 }
 
 }  // namespace zipc::host

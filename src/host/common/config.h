@@ -7,11 +7,16 @@ namespace zipc::host {
 
 enum class HugePages { never, if_available, required };
 
+// Near cores share a last-level cache, and far ones are on different dies or sockets.
+enum class CoreDistance : std::uint8_t { near, medium, far };
+inline constexpr std::array<const char*, 3> core_distance_names{"near", "medium", "far"};
+
 struct Settings {
     CopySettings copy;
     bool batch = false;
     bool owner_parts = false;
     HugePages huge_pages = HugePages::never;
+    std::optional<CoreDistance> distance;  // Of every peer. Otherwise each is measured.
 };
 
 // The UCX_ZIPC_* variables, as UCX's parser fills them in.
@@ -31,6 +36,7 @@ struct Config {
     int batch;
     int owner_parts;
     ucs_ternary_auto_value_t hugetlb_mode;
+    unsigned distance;
 };
 
 }  // namespace zipc::host

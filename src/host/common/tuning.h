@@ -14,7 +14,8 @@ using namespace std::chrono_literals;
 // Paths
 
 // Up to here, two copies by way of a polling target take less time than the kernel's one.
-constexpr std::size_t max_served_by_choice = 8 * KiB;
+constexpr std::size_t max_served_get = 8 * KiB;
+constexpr std::size_t max_served_put = 32 * KiB;
 
 // More than this in one batch is faster through the kernel, in one system call.
 constexpr std::size_t max_served_batch = 32 * KiB;
@@ -23,10 +24,32 @@ constexpr std::size_t max_served_batch = 32 * KiB;
 constexpr std::size_t served_chunk = 16 * KiB;
 constexpr std::size_t pulled_chunk = 256 * KiB;
 
+// A long transfer is pipelined only to a target that has polled this recently. If no response comes
+// for the second time here, the rest goes through the kernel, and so does all for a pause.
+constexpr auto polled_recently = 10ms;
+constexpr auto pipeline_stall = 100us;
+constexpr std::size_t max_far_pipeline = 8 * MiB;  // The kernel is faster beyond it.
+constexpr auto min_pipeline_pause = 1ms;
+constexpr auto max_pipeline_pause = 1s;
+
+// So many of a worker's request rings may turn to their wide area, once they have carried as much.
+constexpr unsigned max_wide_request_rings = 4;
+
 // A registered window is examined once its uses weigh this much, with each call as 16 KiB.
 constexpr std::size_t weight_of_a_call = 16 * KiB;
 constexpr std::size_t worth_an_inquiry = 16 * weight_of_a_call;
 constexpr auto pause_after_failed_mapping = 1s;
+
+// Distance between cores
+
+// The time that a load takes if the other core has written the line.
+constexpr auto max_near_load = 60ns;
+constexpr auto min_far_load = 100ns;
+constexpr std::size_t bytes_between_distance_looks = 256 * KiB;
+
+// From here a copy into a far peer's ring is faster with streaming stores, which need not wait for
+// the peer's cache to give up each line.
+constexpr std::size_t min_streamed_copy = 1 * KiB;
 
 // Batches
 
@@ -43,6 +66,11 @@ constexpr std::size_t min_shared_copy = 256 * KiB;
 
 // A target that starts to poll in the middle of a copy this long is still of use.
 constexpr std::size_t always_offered = 8 * MiB;
+
+// When two far peers get from each other at once, each writes its own bytes for the other instead.
+// One that expects this waits so long for the other's offer.
+constexpr std::size_t min_swapped_copy = 32 * KiB;
+constexpr auto poll_for_swap = 4us;
 
 // Small parts let both sides end together, and large ones save system calls.
 constexpr std::size_t min_shared_part = 64 * KiB;
@@ -101,10 +129,11 @@ constexpr auto max_sleep = 50ms;
 // Message rings
 
 // The part of a ring's bulk area that is in use. An idle connection has the first. A busy one gets
-// from the second up to the third, and more only while its receiver lags.
+// from the second up to the third, and more only while its receiver lags. A ring that is
+// twice the L2 cache is the fastest: the receiver has let go of each line before it is written again.
 constexpr std::size_t idle_ring_window = 6 * KiB;
 constexpr std::size_t min_busy_ring_window = 64 * KiB;
-constexpr std::size_t usual_ring_window = 256 * KiB;
+constexpr std::size_t usual_ring_window = 1 * MiB;
 
 // For all busy rings of one worker, which is enough for 32 of them.
 constexpr std::size_t ring_budget = 3 * MiB;
@@ -117,16 +146,26 @@ constexpr double call = 8e-9;
 constexpr double latency = 75e-9;
 constexpr double ring_rate = 16e9;
 
+// A message that UCP packs is copied once more on its way to a far peer.
+constexpr double packing = 44e-9;
+constexpr double packed_ring_rate = 14e9;
+
 // A lone transfer with a key of its own, as in a rendezvous, and its rate while the target helps.
 constexpr double kernel_transfer = 5.3e-6;
 constexpr double kernel_rate = 13e9;
 
+// The same from the shared heap, with bytes that a far core has just written.
+constexpr double mapped_transfer = 4.5e-6;
+constexpr double mapped_rate = 30e9;
+
 // What a zero-copy get pays for ending from progress.
 constexpr double completion = 350e-9;
 
-// This one alone is not a measured cost. UCP cannot know that zero-copy puts are batched, which
-// makes them faster from about 3 KiB. So short puts are priced to lose from there.
+// These two alone are not measured costs. UCP cannot know that zero-copy puts are batched, which
+// makes many of them faster than short ones from about 3 KiB. Alone they win from about 24 KiB. UCP
+// leaves the latency out if the caller says that more are coming, as NIXL does.
 constexpr double short_put_rate = 3 * KiB / kernel_transfer;
+constexpr double lone_put_latency = 24 * KiB / short_put_rate - kernel_transfer;
 
 }  // namespace cost
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/memory_map.h"
 #include "window/table.h"
 
 #include <pthread.h>
@@ -26,7 +27,7 @@ public:
     // While one lives, ending any window waits. A thread has one at a time.
     class Hold {
     public:
-        explicit Hold(OwnWindows& windows) : table_(windows.table_), lock_(windows.in_use_) {}
+        explicit Hold(OwnWindows& windows) : table_(windows.table_), map_(windows.map_), lock_(windows.in_use_) {}
 
         [[nodiscard]] bool lists(WindowName name) const noexcept
         {
@@ -45,18 +46,22 @@ public:
             return Bytes{reinterpret_cast<std::byte*>(raw(range.base)), range.length};
         }
 
+        [[nodiscard]] const MemoryMap& map() const noexcept { return map_; }
+
     private:
         const WindowTable& table_;
+        const MemoryMap& map_;
         const std::shared_lock<WriterFirstLock> lock_;
     };
 
-    explicit OwnWindows(const WindowTable& table) noexcept : table_(table) {}
+    OwnWindows(const WindowTable& table, const MemoryMap& map) noexcept : table_(table), map_(map) {}
 
     // Call it after taking a window off the table.
     void wait_for_holds() { const std::lock_guard nobody_inside(in_use_); }
 
 private:
     const WindowTable& table_;
+    const MemoryMap& map_;
     WriterFirstLock in_use_;
 };
 

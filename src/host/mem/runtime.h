@@ -27,7 +27,7 @@ struct Runtime {
           settings(chosen),
           importer(*process, limits),
           copier(settings.copy),
-          own_windows(process->table()),
+          own_windows(process->table(), memory_map),
           user_mappings(*process, memory_map),
           exports(*process, own_windows, memory_map, user_mappings, settings.huge_pages)
     {
@@ -44,8 +44,8 @@ struct Runtime {
     const Settings settings;
     Importer importer;
     Copier copier;
-    OwnWindows own_windows;
     MemoryMap memory_map;
+    OwnWindows own_windows;
     UserMappings user_mappings;
     Exports exports;
 };

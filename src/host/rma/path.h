@@ -39,14 +39,23 @@ struct TargetState {
     bool can_pull;
     bool is_polling;
     bool has_requests_in_flight;
+    bool suits_pipeline;  // See PipelinePolicy.
 };
+
+// Whether serving it beats the kernel at any distance, if the target polls.
+constexpr bool is_short_enough_to_serve(const Operation& operation) noexcept
+{
+    const bool gets = operation.kind == OperationKind::get;
+    return operation.length <= (gets ? tuning::max_served_get : tuning::max_served_put) &&
+           operation.batch_length <= tuning::max_served_batch;
+}
 
 // The one place where a path is chosen. The mapped and the kernel path have to wait until no
 // request is in flight, so that operations take effect in the order of posting.
 constexpr Path choose_path(const Operation& operation, const TargetState& target) noexcept
 {
     const OperationKind kind = operation.kind;
-    const bool is_small = operation.length <= tuning::max_served_by_choice;
+    const bool is_small = operation.length <= tuning::max_served_get;
 
     // A store that the initiator has begun cannot be taken back, and the initiator may be stopped
     // for any time. So a target that can revoke a key at once does all the writing through it.
@@ -64,8 +73,9 @@ constexpr Path choose_path(const Operation& operation, const TargetState& target
     if (kind == OperationKind::atomic || !target.has_kernel_path) {
         return Path::served;
     }
-    const bool serving_is_faster = is_small && operation.batch_length <= tuning::max_served_batch &&
-                                   (target.is_polling || target.has_requests_in_flight);
+    const bool serving_is_faster = is_short_enough_to_serve(operation)
+                                       ? target.is_polling || target.has_requests_in_flight
+                                       : target.suits_pipeline;
     return serving_is_faster && kind != OperationKind::short_get ? Path::served : Path::kernel;
 }
 

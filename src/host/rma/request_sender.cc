@@ -43,14 +43,17 @@ void RequestSender::send_copy(WorkIndex work, Direction direction, Bytes local, 
     request->unpack = unpack;
     if (local.size > RequestRing::max_inline) {
         const std::uint64_t start = bulk_start(local.size);
-        const auto offset = static_cast<std::uint32_t>(start % RequestRing::bulk_size);
+        const auto offset = static_cast<std::uint32_t>(bulk_offset(start) + (is_wide() ? RequestRing::bulk_size : 0));
         std::memcpy(ring().slot_at(sent_).bytes.data(), &offset, sizeof(offset));
         request->bulk_end = bulk_used_ = start + round_up(local.size, cache_line);
     }
-    if (puts) {
+    const bool streams = distance_.should_stream(local.size);
+    if (puts && streams) {
+        distance_.stream(data_of(sent_, *request), {local.data, local.size});
+    } else if (puts) {
         copy_small(data_of(sent_, *request), {local.data, local.size});
     }
-    publish(*request, target.key->window().key());
+    publish(*request, target.key->window().key(), streams ? RequestRing::for_far_reader : 0);
     if (puts && work == WorkIndex::none) {
         after_last_posted_put_ = sent_;
     }
@@ -81,10 +84,10 @@ std::byte* RequestSender::data_of(std::uint64_t position, const InFlight& reques
     const std::size_t length = request.remote.length;
     const std::uint64_t start = request.bulk_end - round_up(length, cache_line);
     return length <= RequestRing::max_inline ? ring().slot_at(position).bytes.data()
-                                             : &ring().bulk[start % RequestRing::bulk_size];
+                                             : bulk_.data + bulk_offset(start);
 }
 
-void RequestSender::publish(InFlight& request, const Key& key)
+void RequestSender::publish(InFlight& request, const Key& key, unsigned flags)
 {
     constexpr std::uint32_t length_bits = (1U << 24U) - 1;
     const bool has_connection = key.connection.id != WindowId::none;
@@ -92,7 +95,7 @@ void RequestSender::publish(InFlight& request, const Key& key)
     slot.request = {key.window.id, request.remote.base, key.window.slot,
                     static_cast<std::uint32_t>(request.remote.length) & length_bits,
                     static_cast<std::uint8_t>(
-                        raw(request.verb) | (has_connection ? RequestRing::with_connection : 0U))};
+                        raw(request.verb) | flags | (has_connection ? RequestRing::with_connection : 0U))};
     if (unlikely(has_connection)) {
         slot.connection = key.connection;
     }
@@ -167,8 +170,39 @@ void RequestSender::collect_responses()
         collected_ = sent_;
     }
     if (is_idle()) {
-        bulk_used_ = bulk_freed_ = 0;  // The same few pages then serve again.
+        choose_bulk_area();
     }
+}
+
+// A quiet ring starts over whenever it is idle, so that the same few pages serve again. A busy one
+// goes round the wide area, for the reason that tuning::usual_ring_window gives.
+void RequestSender::choose_bulk_area() noexcept
+{
+    if (is_wide()) {
+        return;
+    }
+    bulk_carried_ += bulk_used_;
+    bulk_used_ = bulk_freed_ = 0;
+    if (bulk_carried_ >= RequestRing::wide_size && connection_.wide_area().size != 0 &&
+        worker_.wide_request_rings < tuning::max_wide_request_rings) {
+        ++worker_.wide_request_rings;
+        bulk_ = connection_.wide_area();
+    }
+}
+
+// Before Linux 6.11 the target would have to check each page, which costs what the kernel path does.
+bool RequestSender::may_pipeline(std::size_t length) noexcept
+{
+    const bool is_faster = distance_.should_stream(length) ? length < tuning::max_far_pipeline
+                                                           : distance_.last() == CoreDistance::near;
+    if (!is_faster || !worker_.runtime.memory_map.is_quick()) {
+        return false;
+    }
+    if (pipeline_.is_flowing()) {
+        return true;
+    }
+    const auto now = Clock::now();
+    return !pipeline_.is_paused(now) && connection_.target_may_be_polling(now);
 }
 
 void RequestSender::deliver(const InFlight& request, std::uint64_t position)

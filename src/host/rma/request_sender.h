@@ -1,9 +1,11 @@
 #pragma once
 
 #include "host/common/atomics.h"
+#include "host/rma/pipeline_policy.h"
 #include "host/rma/work_request.h"
 #include "host/rma/worker_state.h"
 #include "host/shm/connection.h"
+#include "host/shm/distance_meter.h"
 #include "uct/io_vector.h"
 
 namespace zipc::host {
@@ -12,11 +14,14 @@ namespace zipc::host {
 // buffers, when it collects a response. Failures go to the send queue, at the index that was given.
 class RequestSender {
 public:
-    RequestSender(const Connection& connection, WorkerState& worker, SendQueue& queue,
+    RequestSender(const Connection& connection, DistanceMeter& distance, WorkerState& worker, SendQueue& queue,
                   Counters& counters) noexcept
-        : connection_(connection), worker_(worker), queue_(queue), counters_(counters)
+        : connection_(connection), distance_(distance), worker_(worker), queue_(queue), counters_(counters)
     {
     }
+    RequestSender(const RequestSender&) = delete;
+    RequestSender& operator=(const RequestSender&) = delete;
+    ~RequestSender() { worker_.wide_request_rings -= is_wide() ? 1 : 0; }
 
     // Counts of requests. One has ended when its response has been collected, or it was cancelled.
     [[nodiscard]] std::uint64_t sent() const noexcept { return sent_; }
@@ -27,7 +32,7 @@ public:
     {
         return sent_ - collected_ < RequestRing::slot_count &&
                (length <= RequestRing::max_inline ||
-                bulk_start(length) + length - bulk_freed_ <= RequestRing::bulk_size);
+                bulk_start(length) + length - bulk_freed_ <= bulk_.size);
     }
 
     // Looks at the responses only if it must: that takes the slots' cache lines from the target.
@@ -60,9 +65,29 @@ public:
     // Whether the few requests in flight have ended within the time that a polling target needs.
     [[nodiscard]] bool poll_briefly();
 
+    // See PipelinePolicy.
+    [[nodiscard]] bool may_pipeline(std::size_t length) noexcept;
+    void start_pipeline() noexcept
+    {
+        if (!pipeline_.is_flowing()) {
+            pipeline_.start(Clock::now(), collected_);
+        }
+    }
+    void end_pipeline_if_idle() noexcept
+    {
+        if (unlikely(pipeline_.is_flowing()) && is_idle()) {
+            pipeline_.finish();
+        }
+    }
+
+    // A target that has only just come back to polling shows no heartbeat yet. So its service
+    // thread is not woken for a pipeline, unless that stalls.
     void make_sure_of_service() noexcept
     {
-        if (!is_idle()) {
+        if (!is_idle() && pipeline_.is_flowing() && awaits_response()) {
+            pipeline_.watch(Clock::now(), collected_);
+        }
+        if (!is_idle() && !pipeline_.is_flowing()) {
             connection_.make_sure_of_service(counters_);
         }
     }
@@ -98,10 +123,17 @@ private:
         bool is_revocable;
     };
 
+    [[nodiscard]] bool is_wide() const noexcept { return bulk_.size != RequestRing::bulk_size; }
+    [[nodiscard]] std::size_t bulk_offset(std::uint64_t position) const noexcept
+    {
+        return position & (bulk_.size - 1);
+    }
+    void choose_bulk_area() noexcept;
+
     // Long data never wraps around the end.
     [[nodiscard]] std::uint64_t bulk_start(std::size_t length) const noexcept
     {
-        const std::size_t left = RequestRing::bulk_size - bulk_used_ % RequestRing::bulk_size;
+        const std::size_t left = bulk_.size - bulk_offset(bulk_used_);
         return left < length ? bulk_used_ + left : bulk_used_;
     }
     [[nodiscard]] RequestRing& ring() const noexcept { return connection_.layout().requests; }
@@ -109,21 +141,25 @@ private:
                                      const InFlight& request) const noexcept;
     InFlight* begin_request(WorkIndex work, RequestRing::Verb verb, Range remote,
                             std::byte* result);
-    void publish(InFlight& request, const Key& key);
+    void publish(InFlight& request, const Key& key, unsigned flags = 0);
     void collect_responses();
     void deliver(const InFlight& request, std::uint64_t position);
     [[gnu::cold]] void fail(const InFlight& request, ucs_status_t status);
 
     const Connection& connection_;
+    DistanceMeter& distance_;
     WorkerState& worker_;
     SendQueue& queue_;
     Counters& counters_;
     std::uint64_t sent_ = 0;
     std::uint64_t collected_ = 0;
     std::uint64_t cancelled_ = 0;
+    Bytes bulk_{ring().bulk.data(), RequestRing::bulk_size};
+    std::uint64_t bulk_carried_ = 0;
     std::uint64_t bulk_used_ = 0;
     std::uint64_t bulk_freed_ = 0;
     std::uint64_t after_last_posted_put_ = 0;
+    PipelinePolicy pipeline_;
     unsigned polls_to_skip_ = 0;
     unsigned backoff_ = 0;
     bool target_has_gone_ = false;

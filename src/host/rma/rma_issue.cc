@@ -30,6 +30,7 @@ void RmaSender::advance()
     if (!has_issued_all()) {
         issue();
     }
+    requests_.end_pipeline_if_idle();
     ZIPC_ASSERT(queue_.size() > BatchRule::max_copies || queue_.holds_invariant());
 }
 
@@ -104,13 +105,18 @@ Path RmaSender::path_for(const Operation& operation, const PeerMapping* mapping,
     target.has_kernel_path = may_copy && is_unmapped_copy && connection_.peer().memory() != nullptr;
     target.can_pull = tried != nullptr && !tried->pull_was_refused;
     target.has_requests_in_flight = !requests_.is_idle();
-    target.is_polling = target.has_kernel_path && !target.has_requests_in_flight &&
-                        operation.length <= tuning::max_served_by_choice &&
+    const bool is_short = is_short_enough_to_serve(operation);
+    target.is_polling = target.has_kernel_path && is_short && !target.has_requests_in_flight &&
                         connection_.target_is_polling();
+    target.suits_pipeline = target.has_kernel_path && !is_short && tried != nullptr && tried->form == Form::zero_copy &&
+                            shared_copy_.is_allowed() && requests_.may_pipeline(operation.length);
     if (unlikely(is_unmapped_copy && !target.has_kernel_path)) {
         explain_served_path();
     }
     const Path path = choose_path(operation, target);
+    if (path == Path::served && target.suits_pipeline) {
+        requests_.start_pipeline();
+    }
     ZIPC_TRACE("%s of %zu bytes to pid %d: %s path", operation_names.at(raw(operation.kind)),
                operation.length, connection_.peer().rpc().pid(), path_names.at(raw(path)));
     return path;
@@ -185,10 +191,14 @@ void RmaSender::copy_batch(PeerMapping* mapping)
         Copier& copier = worker_.runtime.copier;
         ChunkCopier copy(work.direction, pieces, connection_.peer(), mapping,
                          copier.loop_for(pieces, run), ChunkCopier::LocalCheck::none);
+        const bool swaps = work.direction == Direction::get && mapping != nullptr &&
+                           expects_swap(batch_.length);
+        sent_key_at_.reset();
         is_shared = work.form == Form::zero_copy && first >= one_by_one_until_ &&
-                    shared_copy_.is_worth_offering(batch_.length);
+                    (swaps || shared_copy_.is_worth_offering(batch_.length));
         if (is_shared) {
-            shared_copy_.copy(work.direction, pieces, run, window.key(), std::ref(copy));
+            shared_copy_.copy(work.direction, pieces, run, window.key(), std::ref(copy),
+                              swaps ? SharedCopy::Order::swap_first : SharedCopy::Order::own_first);
         } else {
             copier.in_parts(batch_.length, [&copy](Part part) { copy(part); });
         }

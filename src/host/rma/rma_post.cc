@@ -6,13 +6,14 @@
 
 namespace zipc::host {
 
-RmaSender::RmaSender(WorkerState& worker, const Connection& connection, Counters& counters)
+RmaSender::RmaSender(WorkerState& worker, const Connection& connection, DistanceMeter& distance, Counters& counters)
     : worker_(worker),
       connection_(connection),
+      distance_(distance),
       counters_(counters),
       access_(connection.peer().id()),
-      requests_(connection, worker, queue_, counters),
-      shared_copy_(connection, worker.runtime, counters)
+      requests_(connection, distance, worker, queue_, counters),
+      shared_copy_(connection, worker, counters)
 {
 }
 
@@ -186,8 +187,8 @@ ssize_t RmaSender::put_bcopy(uct::Packer pack, Target target)
     if (!try_to_issue_all() || !requests_.make_room(WorkerState::max_buffered)) {
         return UCS_ERR_NO_RESOURCE;
     }
-    worker_.staging.resize(WorkerState::max_buffered);
-    const Bytes packed{worker_.staging.data(), pack(worker_.staging.data())};
+    const Bytes staging = worker_.staging_area();
+    const Bytes packed = staging.slice(0, pack(staging.data));
     const ucs_status_t status = put_inline(packed, target, Form::buffered_put);
     return status == UCS_OK ? static_cast<ssize_t>(packed.size) : ssize_t{status};
 }
@@ -276,8 +277,7 @@ ucs_status_t RmaSender::get_bcopy(uct::Unpacker unpack, std::size_t length, Targ
     if (const auto status = check(target, length); status != UCS_OK) {
         return status;
     }
-    worker_.staging.resize(WorkerState::max_buffered);
-    const Bytes buffer{worker_.staging.data(), length};
+    const Bytes buffer = worker_.staging_area().slice(0, length);
     if (length == 0) {
         unpack({buffer.data, 0});
         return UCS_OK;

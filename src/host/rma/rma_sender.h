@@ -15,7 +15,7 @@ class RmaSender {
 public:
     enum class Timing { at_once, may_batch };
 
-    RmaSender(WorkerState& worker, const Connection& connection, Counters& counters);
+    RmaSender(WorkerState& worker, const Connection& connection, DistanceMeter& distance, Counters& counters);
     RmaSender(const RmaSender&) = delete;
     RmaSender& operator=(const RmaSender&) = delete;
     ~RmaSender() = default;
@@ -49,6 +49,16 @@ public:
 
     // Posts an entry that only waits for those before it.
     void complete_after_all(uct_completion_t& done, WorkKind kind);
+
+    // A rendezvous send has begun. If the very next message makes us get from the same peer, that
+    // peer is about to get from us too.
+    void note_key_sent() noexcept { sent_key_at_ = worker_.messages_received; }
+    [[nodiscard]] bool expects_swap(std::size_t length) noexcept
+    {
+        return length >= tuning::min_swapped_copy && sent_key_at_ &&
+               worker_.messages_received - *sent_key_at_ <= 1 && distance_.should_stream(length) &&
+               shared_copy_.is_allowed();
+    }
 
     // Keeps later operations out of the batch of earlier ones.
     void fence() noexcept;
@@ -161,6 +171,7 @@ private:
 
     WorkerState& worker_;
     const Connection& connection_;
+    DistanceMeter& distance_;
     Counters& counters_;
     uct::AccessCheck<RemoteKey> access_;
     SendQueue queue_;
@@ -175,6 +186,7 @@ private:
     std::vector<std::byte> inline_data_;  // What the ring could not take of a short put.
     uct::Unpacker unpack_{};              // Of the buffered get that is being posted.
     Clock::duration short_get_patience_ = tuning::min_poll_for_short_get;
+    std::optional<std::uint64_t> sent_key_at_;
     bool has_explained_served_path_ = false;
 };
 

@@ -14,7 +14,7 @@ bool SharedCopy::is_worth_offering(std::size_t length) const noexcept
 }
 
 void SharedCopy::copy(Direction direction, Pieces pieces, RunLength run, const Key& key,
-                      const SplitJob::CopyPart& copy_part)
+                      const SplitJob::CopyPart& copy_part, Order order)
 {
     length_ = pieces.length();
     const Helpers::Reservation helpers = runtime_.copier.reserve(length_);
@@ -27,10 +27,21 @@ void SharedCopy::copy(Direction direction, Pieces pieces, RunLength run, const K
     description.workers = helpers.size() + 2;
     description.direction = direction;
     description.run = run;
+    description.is_swap = order == Order::swap_first ? 1 : 0;
     SplitJob parts({length_, description.part_size}, description.workers, job().cursors, copy_part);
     parts.rewind();
     offer(description, pieces);
+    if (order == Order::swap_first) {
+        swap();
+    }
     helpers.run(parts);
+}
+
+void SharedCopy::swap()
+{
+    const auto deadline = Clock::now() + tuning::poll_for_swap;
+    while (!worker_.swap_with(connection_.peer().id(), length_) && Clock::now() < deadline) {
+    }
 }
 
 void SharedCopy::offer(SharedCopyJob::Description description, Pieces pieces)

@@ -9,11 +9,11 @@ namespace zipc::host {
 struct WorkerState {
     static constexpr std::size_t max_buffered = RequestRing::max_length;
 
-    WorkerState(Runtime& shared_runtime, std::function<void()> serve)
+    WorkerState(Runtime& shared_runtime, std::function<void()> serve, std::function<bool(ProcessId, std::size_t)> swap)
         : runtime(shared_runtime),
           batching(runtime.copier),
           mappings(runtime.importer, counters),
-          serve_peers(std::move(serve))
+          serve_peers(std::move(serve)), swap_with(std::move(swap))
     {
     }
 
@@ -25,7 +25,20 @@ struct WorkerState {
     // For a call that polls for a response. Its target may be waiting for ours likewise.
     const std::function<void()> serve_peers;
 
+    // Writes up to so many bytes of a get that the peer has offered. False if it has offered none.
+    const std::function<bool(ProcessId, std::size_t)> swap_with;
+
+    std::uint64_t messages_received = 0;
+    unsigned wide_request_rings = 0;
+
     // Scratch space for one call.
+    [[nodiscard]] Bytes staging_area()
+    {
+        // Not at the start of a page, which would slow UCP's memcpy down; see copy_cached().
+        constexpr std::size_t skipped = 1 * KiB;
+        staging.resize(skipped + max_buffered);
+        return {staging.data() + skipped, max_buffered};
+    }
     std::vector<std::byte> staging;
     std::vector<Piece> batch;
     BatchRule batch_rule;

@@ -25,6 +25,7 @@ public:
     {
         return ConnectionLayout::bulk_area_of(memory_);
     }
+    [[nodiscard]] Bytes wide_area() const noexcept { return ConnectionLayout::wide_area_of(memory_); }
     [[nodiscard]] Peer& peer() const noexcept { return *peer_; }
 
     // Either way round, since the target may be in another time namespace.
@@ -32,6 +33,13 @@ public:
     {
         const Clock::time_point last = worker().heartbeat.load(std::memory_order_relaxed);
         return last > now - tuning::heartbeat_lasts && last < now + tuning::heartbeat_lasts;
+    }
+
+    // Whether it has polled lately, and has not gone to sleep since.
+    [[nodiscard]] bool target_may_be_polling(Clock::time_point now) const noexcept
+    {
+        const Clock::time_point last = worker().heartbeat.load(std::memory_order_relaxed);
+        return last > now - tuning::polled_recently && last < now + tuning::heartbeat_lasts;
     }
 
     // No fence stands between publishing and the look at the flag, for it would stall every call.

@@ -33,10 +33,14 @@ struct ConnectionControl {
     Initiator initiator;
 
     alignas(line_pair) std::atomic<bool> service_is_requested;
+
+    // The target's progress changes it now and then, for the initiator's DistanceMeter alone.
+    alignas(line_pair) std::atomic<std::uint32_t> echo;
 };
 
 // The shared memory between one endpoint and its peer's interface. The bulk area of the message
-// ring follows it. Pages take memory only once they are used, and light traffic uses the first
+// ring follows it and then, unless limits have made that smaller, the request ring's wide area.
+// Pages take memory only once they are used, and light traffic uses the first
 // alone.
 struct ConnectionLayout {
     static constexpr std::size_t max_ring_window = 2 * MiB;
@@ -50,11 +54,18 @@ struct ConnectionLayout {
     // A message may start anywhere within the window, and so end beyond it.
     static constexpr std::size_t size_for(std::size_t ring_window) noexcept
     {
-        return bulk_offset() + round_up(ring_window + MessageRing::max_long, 4 * KiB);
+        return bulk_offset() + round_up(ring_window + MessageRing::max_long, 4 * KiB) +
+               (ring_window == max_ring_window ? RequestRing::wide_size : 0);
     }
     static Bytes bulk_area_of(const Mapping& connection) noexcept
     {
-        return {connection.data() + bulk_offset(), connection.size() - bulk_offset()};
+        return {connection.data() + bulk_offset(), connection.size() - bulk_offset() - wide_area_of(connection).size};
+    }
+    static Bytes wide_area_of(const Mapping& connection) noexcept
+    {
+        const std::size_t size =
+            connection.size() == size_for(max_ring_window) ? RequestRing::wide_size : 0;
+        return {connection.data() + connection.size() - size, size};
     }
 
     ConnectionControl control;

@@ -13,12 +13,16 @@ struct RequestRing {
     static constexpr std::uint32_t max_length = 64 * KiB;
     static constexpr std::uint32_t bulk_size = 2 * max_length;
 
+    // A busy ring keeps its long data in a larger area, whose offsets follow those of `bulk`.
+    static constexpr std::uint32_t wide_size = 1 * MiB;
+
     // In a pull, the target reads a put's bytes from the initiator's buffer, through the kernel.
     enum class Verb : std::uint8_t { put, get, atomic, pull };
 
-    // A flag beside the verb. As a third bit-field, it made the sender read the slot before
+    // Flags beside the verb. As further bit-fields, they made the sender read the slot before
     // writing.
     static constexpr unsigned with_connection = 0x80;
+    static constexpr unsigned for_far_reader = 0x40;
 
     struct Pull {
         Address source;
@@ -33,9 +37,10 @@ struct RequestRing {
     struct Request {
         [[nodiscard]] Verb verb() const noexcept
         {
-            return static_cast<Verb>(code & ~with_connection);
+            return static_cast<Verb>(code & ~(with_connection | for_far_reader));
         }
         [[nodiscard]] bool has_connection() const noexcept { return (code & with_connection) != 0; }
+        [[nodiscard]] bool has_far_reader() const noexcept { return (code & for_far_reader) != 0; }
 
         WindowId window;
         Address address;

@@ -21,6 +21,7 @@ struct SharedCopyJob {
         std::uint32_t workers;  // The target is the last.
         Direction direction;
         RunLength run;
+        std::uint8_t is_swap;  // See SharedCopy::Order.
     };
 
     // As the initiator sees it.

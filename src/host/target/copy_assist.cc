@@ -35,9 +35,10 @@ CopyAssist::Turn CopyAssist::copy_parts(Runtime& runtime, std::size_t budget, st
         return Turn::finished;
     }
     const Pieces pieces(pieces_.data(), pieces_.size());
+    const CopyFunction stream = description_.is_swap != 0 ? copy_function_for_far_reader() : nullptr;
     ChunkCopier copier(
         opposite(description_.direction), pieces, *initiator_, lease ? &**lease : nullptr,
-        runtime.copier.loop_for(pieces, description_.run),
+        stream != nullptr ? stream : runtime.copier.loop_for(pieces, description_.run),
         is_allocated_ ? ChunkCopier::LocalCheck::first_byte : ChunkCopier::LocalCheck::whole);
     const SplitJob::CopyPart copy_part = std::ref(copier);
     SplitJob parts({pieces.length(), description_.part_size}, description_.workers, job_.cursors,

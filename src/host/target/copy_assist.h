@@ -14,6 +14,8 @@ public:
 
     [[nodiscard]] bool has_offer() const noexcept { return job_.offer.is_offered(); }
 
+    void decline() noexcept { job_.is_declined = true; }
+
     // Copies parts until about `budget` bytes are done, and gives their number.
     std::size_t assist(Runtime& runtime, std::size_t budget);
 

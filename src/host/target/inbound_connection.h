@@ -15,7 +15,7 @@ public:
     InboundConnection(Mapping memory, Storage storage, const Initiator& initiator, pid_t pid,
                       Doorbell::Index doorbell) noexcept
         : receiver(memory.as<ConnectionLayout>().messages, ConnectionLayout::bulk_area_of(memory)),
-          executor(memory.as<ConnectionLayout>().requests,
+          executor(memory.as<ConnectionLayout>().requests, ConnectionLayout::wide_area_of(memory),
                    {pid, initiator.identity_page, initiator.address.process}),
           assist(memory.as<ConnectionLayout>().shared_copy, initiator.address),
           memory_(std::move(memory)),

@@ -41,6 +41,9 @@ void Poller::activate(Listener::Connections& connections)
         InboundConnection::Polling& polling = connection->polling;
         polling.has_rma = polling.has_rma || connection->control().has_rma;
         has_rma_ |= polling.has_rma;
+        if (polling.has_rma && !runtime_.settings.owner_parts) {
+            connection->assist.decline();
+        }
         if (polling.state == State::inactive && has_work(*connection)) {
             polling.state = State::transient;
             has_transients_ = true;
@@ -100,19 +103,44 @@ void Poller::serve_active(Worker worker)
             continue;
         } else if (heartbeat_.is_spinning()) {
             // An application that calls progress only now and then has other uses for its core.
-            const auto start = Clock::now();
-            spent += connection.assist.assist(runtime_, budget);
-            heartbeat_.note_copy(start);
+            spent += assist(connection, budget);
         }
-        connection.polling.has_had_work = true;
-        if (unlikely(!connection.polling.requests_are_marked)) {
-            mark(connection, Fifo::requests);
-        }
+        note_rma_work(connection);
         if (spent >= tuning::bytes_per_progress) {
             first_served_ = index;
             return;
         }
     }
+}
+
+std::size_t Poller::assist(InboundConnection& connection, std::size_t budget)
+{
+    const auto start = Clock::now();
+    const std::size_t copied = connection.assist.assist(runtime_, budget);
+    heartbeat_.note_copy(start);
+    return copied;
+}
+
+void Poller::note_rma_work(InboundConnection& connection) noexcept
+{
+    connection.polling.has_had_work = true;
+    if (unlikely(!connection.polling.requests_are_marked)) {
+        mark(connection, Fifo::requests);
+    }
+}
+
+bool Poller::swap_with(ProcessId peer, std::size_t budget)
+{
+    answer_doorbell();
+    const auto offering = std::find_if(active_.begin(), active_.end(), [peer](const auto& each) {
+        return each->polling.has_rma && each->initiator().process == peer && each->assist.has_offer();
+    });
+    if (offering == active_.end()) {
+        return false;
+    }
+    assist(**offering, budget);
+    note_rma_work(**offering);
+    return true;
 }
 
 // Requests often come in chains, each sent when the last has its response. Staying for the next
@@ -197,6 +225,7 @@ void Poller::review(Clock::time_point now)
         InboundConnection::Polling& polling = connection->polling;
         if (std::exchange(polling.has_had_work, false)) {
             polling.last_work = now;
+            connection->control().echo.store(++reviews_, std::memory_order_relaxed);
         }
         if (polling.state != State::resident) {
             continue;

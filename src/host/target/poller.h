@@ -84,6 +84,9 @@ public:
     // message's handler.
     void serve_while_waiting();
 
+    // See WorkerState::swap_with. It too may run inside a message's handler.
+    bool swap_with(ProcessId peer, std::size_t budget);
+
     // Has the next message wake the worker. False if one is waiting already.
     [[nodiscard]] bool arm();
 
@@ -120,6 +123,8 @@ private:
     [[gnu::noinline]] void mark(InboundConnection& connection, Fifo fifo) noexcept;
     void unmark(InboundConnection& connection, Fifo fifo, Clock::time_point now) noexcept;
     void serve_active(Worker worker);
+    std::size_t assist(InboundConnection& connection, std::size_t budget);
+    void note_rma_work(InboundConnection& connection) noexcept;
     std::size_t serve_requests(InboundConnection& connection, std::size_t budget, Worker worker);
     [[nodiscard]] bool has_other_work(const InboundConnection& connection) const noexcept;
     [[gnu::noinline]] void remove_idle_transients();
@@ -138,6 +143,7 @@ private:
     std::size_t residents_ = 0;
     std::size_t first_served_ = 0;
     unsigned chains_to_skip_ = 0;
+    std::uint32_t reviews_ = 0;
     std::uint64_t sleeps_ = 0;
     Clock::time_point next_review_;
     std::optional<Clock::time_point> second_look_;

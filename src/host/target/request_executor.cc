@@ -21,7 +21,7 @@ T argument_in(const RequestRing::Slot& slot) noexcept
 // Carries out a run of requests, and checks a page only once for all of them.
 class RequestRun {
 public:
-    RequestRun(const OwnWindows::Hold& hold, RequestRing& ring) : hold_(hold), ring_(ring) {}
+    RequestRun(const OwnWindows::Hold& hold, RequestRing& ring, Bytes wide_area) : hold_(hold), ring_(ring), wide_area_(wide_area) {}
 
     ucs_status_t carry_out(const RequestRing::Request& request, RequestRing::Slot& slot) noexcept
     {
@@ -34,31 +34,37 @@ public:
         if (!may_touch(*target, verb == Verb::get ? Access::read_only : Access::read_write)) {
             return UCS_ERR_INVALID_ADDR;
         }
-        return verb == Verb::atomic ? apply_atomic(slot, *target) : copy(slot, *target, verb);
+        return verb == Verb::atomic ? apply_atomic(slot, *target) : copy(request, slot, *target);
     }
 
 private:
     struct Checked {
-        Range page;
+        Range pages;
         Access access = Access::read_only;
     };
 
+    // Checking page by page takes as long as the copy, so a long request asks about its mapping.
     bool may_touch(Bytes bytes, Access access) noexcept
     {
         constexpr std::size_t page = 4 * KiB;
         const Range range{address_of(bytes.data), bytes.size};
         const auto covers = [&](const Checked& known) {
-            return known.page.contains(range) &&
+            return known.pages.contains(range) &&
                    (access == known.access || access == Access::read_only);
         };
-        if (std::any_of(checked_.begin(), checked_.end(), covers)) {
+        if (range.length == 0 || std::any_of(checked_.begin(), checked_.end(), covers)) {
             return true;
         }
-        if (!is_accessible(bytes, access)) {
-            return false;
+        Checked found{bytes.size > page ? hold_.map().anonymous_area_at(range.base) : Range{},
+                      Access::read_write};
+        if (!covers(found)) {
+            if (!is_accessible(bytes, access)) {
+                return false;
+            }
+            const Address first{raw(range.base) / page * page};
+            found = {{first, round_up(range.end() - first, page)}, access};
         }
-        checked_[checks_++ % checked_.size()] = {
-            {Address{raw(range.base) / page * page}, bytes.size == 0 ? 0 : page}, access};
+        checked_[checks_++ % checked_.size()] = found;
         return true;
     }
 
@@ -72,21 +78,27 @@ private:
         return UCS_OK;
     }
 
-    ucs_status_t copy(RequestRing::Slot& slot, Bytes target, Verb verb) noexcept
+    ucs_status_t copy(const RequestRing::Request& request, RequestRing::Slot& slot, Bytes target) noexcept
     {
         std::byte* data = slot.bytes.data();
         if (target.size > RequestRing::max_inline) {
             const auto offset = argument_in<std::uint32_t>(slot);
-            if (offset > RequestRing::bulk_size - target.size) {
+            const bool is_wide = offset >= RequestRing::bulk_size;
+            const Bytes area = is_wide ? wide_area_ : Bytes{ring_.bulk.data(), ring_.bulk.size()};
+            const std::size_t start = is_wide ? offset - RequestRing::bulk_size : offset;
+            if (start + target.size > area.size) {
                 return UCS_ERR_INVALID_PARAM;
             }
-            data = &ring_.bulk[offset];
+            data = area.data + start;
         }
-        if (verb == Verb::put) {
+        if (request.verb() == Verb::put) {
             order_accesses();
             copy_small(target.data, {data, target.size});
         } else {
-            copy_small(data, {target.data, target.size});
+            const CopyFunction stream =
+                unlikely(request.has_far_reader()) ? copy_function_for_far_reader() : nullptr;
+            stream != nullptr ? stream(data, {target.data, target.size})
+                              : copy_small(data, {target.data, target.size});
             order_loads();
         }
         return UCS_OK;
@@ -94,6 +106,7 @@ private:
 
     const OwnWindows::Hold& hold_;
     RequestRing& ring_;
+    const Bytes wide_area_;
     std::array<Checked, 4> checked_;  // Enough for a lock, data and a flag.
     unsigned checks_ = 0;
 };
@@ -132,7 +145,7 @@ std::size_t RequestExecutor::serve(OwnWindows& windows, std::size_t budget,
         return 0;
     }
     const OwnWindows::Hold hold(windows);
-    RequestRun run(hold, ring_);
+    RequestRun run(hold, ring_, wide_area_);
     std::size_t weight = 0;
     while (weight < budget) {
         const bool is_in_a_stream = has_request();

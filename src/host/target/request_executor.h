@@ -12,8 +12,8 @@ namespace zipc::host {
 // service thread both call it.
 class RequestExecutor {
 public:
-    RequestExecutor(RequestRing& ring, const ProcessMemory& initiator) noexcept
-        : ring_(ring), initiator_(initiator)
+    RequestExecutor(RequestRing& ring, Bytes wide_area, const ProcessMemory& initiator) noexcept
+        : ring_(ring), wide_area_(wide_area), initiator_(initiator)
     {
     }
 
@@ -33,6 +33,7 @@ private:
                             RequestRing::Pull pull) noexcept;
 
     RequestRing& ring_;
+    const Bytes wide_area_;
     std::atomic<std::uint32_t> served_{0};  // Written under the mutex.
     std::mutex mutex_;
     std::size_t pulled_ = 0;  // Of the oldest request.

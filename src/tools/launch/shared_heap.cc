@@ -83,6 +83,11 @@ void preload_shared_heap(std::vector<Variable>& variables, const Installation& i
         successor.clear();
     }
     add_entry(*list, installation.shared_heap(), ": ", successor);
+
+    // Blocking sends are copied twice up to this size, whatever a transport's estimates say.
+    if (constexpr const char* name = "UCX_RNDV_SEND_NBR_THRESH"; current_value(name).empty()) {
+        variables.push_back({name, "64k"});
+    }
 }
 
 std::string obstacle_to_preloading(const std::string& program)

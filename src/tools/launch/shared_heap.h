@@ -5,7 +5,7 @@
 namespace zipc::tool {
 
 // Puts the shared heap into LD_PRELOAD, whether that is among the variables or only in the
-// environment.
+// environment, and has UCP use it for blocking sends.
 void preload_shared_heap(std::vector<Variable>& variables, const Installation& installation);
 
 // Why the program, which is sought on the PATH, cannot take a preloaded library, and the remedy.
