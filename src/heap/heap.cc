@@ -138,9 +138,15 @@ Bytes Heap::plan_prefault(Segment& segment, const Segment::Grant& grant, std::si
     if (wanted.count == 0 || usage_.shared_bytes < min_heap_to_prefault) {
         return {};
     }
-    const Pages granted = prefault_budget_.grant(segment, wanted);
-    segment.mark_dirty(Pages::between(granted.first, std::min(granted.end(), grant.pages.first)));
-    segment.mark_dirty(Pages::between(std::max(granted.first, grant.pages.end()), granted.end()));
+    segment.deferred.set(wanted);
+    return ask_budget(segment, wanted, PrefaultBudget::Reason::allocation);
+}
+
+Bytes Heap::ask_budget(Segment& segment, Pages wanted, PrefaultBudget::Reason reason) noexcept
+{
+    const Pages granted = prefault_budget_.grant(segment, wanted, reason);
+    segment.deferred.clear(granted);
+    segment.mark_dirty(granted);
     return segment.bytes_of(granted);
 }
 

@@ -119,6 +119,7 @@ private:
     Block find_room(std::size_t pages, std::size_t alignment) noexcept;
     Segment* add_segment(Request request) noexcept;
     Bytes plan_prefault(Segment& segment, const Segment::Grant& grant, std::size_t used) noexcept;
+    Bytes ask_budget(Segment& segment, Pages wanted, PrefaultBudget::Reason reason) noexcept;
     void prefault_unlocked(Bytes bytes) noexcept;
     void count_shared(const Segment& segment, Pages pages, int sign) noexcept;
     void release(Block block) noexcept;

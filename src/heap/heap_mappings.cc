@@ -25,6 +25,15 @@ void Heap::note_advice(Range range, int advice) noexcept
                                                   : segment.wiped.clear(pages);
         });
         break;
+    case MADV_HUGEPAGE:
+        for_each_shared(range, [this](Segment& segment, Pages pages) {
+            const std::size_t unit = pages_per_huge_page();
+            const Pages wanted = segment.deferred.first_run(true, pages.outer(unit)).inner(unit);
+            if (wanted.count != 0 && !segment.is_closed()) {
+                prefault_unlocked(ask_budget(segment, wanted, PrefaultBudget::Reason::advice));
+            }
+        });
+        break;
     case MADV_DONTFORK:
     case MADV_DONTDUMP:
     case MADV_NOHUGEPAGE:

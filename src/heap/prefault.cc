@@ -35,19 +35,19 @@ bool PrefaultBudget::confirm(const Unconfirmed& entry) noexcept
     return true;
 }
 
-Pages PrefaultBudget::grant(Segment& segment, Pages wanted) noexcept
+Pages PrefaultBudget::grant(Segment& segment, Pages wanted, Reason reason) noexcept
 {
     if (limit_ == 0) {
         return {};
     }
     remove_if([this](const Unconfirmed& entry) { return confirm(entry); });
-    std::size_t left = allowance_ / page_size();
+    std::size_t left = std::min(limit_, allowance_ * (reason == Reason::advice ? trust_in_advice : 1)) / page_size();
     for (const Unconfirmed& entry : Span<Unconfirmed>{unconfirmed_.data(), count_}) {
         left -= std::min(left, entry.pages.count);
     }
     const Pages granted = wanted.shared_with({wanted.first, left}).inner(pages_per_huge_page());
     Unconfirmed* last = count_ != 0 ? &unconfirmed_[count_ - 1] : nullptr;
-    if (granted.count == 0) {
+    if (granted.count == 0 || (reason == Reason::advice && granted.count != wanted.count)) {
         return {};
     }
     if (count_ < unconfirmed_.size()) {

@@ -18,8 +18,11 @@ public:
         allowance_ = std::min(bytes, first_allowance);
     }
 
-    // The leading part of these huge pages that may be prefaulted.
-    Pages grant(Segment& segment, Pages wanted) noexcept;
+    // A program that asks for huge pages, as NumPy does, is trusted further.
+    enum class Reason : bool { allocation, advice };
+
+    // The leading part of these huge pages that may be prefaulted. After advice it is all or none.
+    Pages grant(Segment& segment, Pages wanted, Reason reason) noexcept;
 
     // Before the pages go back to the system.
     void settle(Segment& segment, Pages pages) noexcept;
@@ -27,8 +30,9 @@ public:
     void forget_all() noexcept { count_ = 0; }
 
 private:
-    static constexpr std::size_t first_allowance = 128 * MiB;
-    static constexpr std::size_t least_allowance = 16 * MiB;
+    static constexpr std::size_t first_allowance = 64 * MiB;
+    static constexpr std::size_t least_allowance = 4 * MiB;
+    static constexpr std::size_t trust_in_advice = 16;
 
     struct Unconfirmed {
         Segment* segment;

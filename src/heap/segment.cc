@@ -8,7 +8,7 @@ namespace zipc::heap {
 
 Shortage Segment::open(std::size_t size) noexcept
 {
-    constexpr std::size_t bitmaps = 5;
+    constexpr std::size_t bitmaps = 6;
     const std::size_t pages = size / page_size();
     const std::size_t words = FreePages::words_for(pages);
     tables_.size = words * (bitmaps * sizeof(Bitmap::Word) + 2 * sizeof(FreePages::Runs)) +
@@ -24,7 +24,7 @@ Shortage Segment::open(std::size_t size) noexcept
         return shortage;
     }
     auto* next = reinterpret_cast<Bitmap::Word*>(tables_.data);
-    for (Bitmap* bitmap : {&dirty_, &altered, &unshared, &wiped}) {
+    for (Bitmap* bitmap : {&dirty_, &altered, &unshared, &wiped, &deferred}) {
         *bitmap = Bitmap(std::exchange(next, next + words));
     }
     auto* tree = reinterpret_cast<FreePages::Runs*>(next + words);
@@ -108,13 +108,17 @@ void Segment::give_back(Pages pages, Contents contents) noexcept
     free_.add(pages);
     if (contents == Contents::dirty) {
         mark_dirty(pages);
+    } else {
+        deferred.clear(pages.inner(pages_per_huge_page()));
     }
 }
 
 void Segment::mark_dirty(Pages pages) noexcept
 {
-    dirty_count_ += pages.count - dirty_.count(pages);
-    dirty_.set(pages);
+    free_.bits().for_each_run(true, pages, [this](Pages run) {
+        dirty_count_ += run.count - dirty_.count(run);
+        dirty_.set(run);
+    });
 }
 
 void Segment::mark_all_private() noexcept

@@ -97,7 +97,7 @@ public:
     // The highest dirty pages that fill whole units. First fit would reuse those last.
     [[nodiscard]] Pages last_dirty(Pages within, std::size_t unit) const noexcept;
     [[nodiscard]] Pages first_free_huge_pages(Pages within) const noexcept;
-    void mark_dirty(Pages pages) noexcept;
+    void mark_dirty(Pages pages) noexcept;  // Those of them that are free.
     void count_as_unmapped(Pages pages) noexcept { unmapped_count_ += pages.count; }
 
     // What the program has done to its blocks' mappings
@@ -105,6 +105,8 @@ public:
     Bitmap altered;   // It has changed their protection, flags or mapping.
     Bitmap unshared;  // They no longer show the file. These are altered too.
     Bitmap wiped;     // A forked child gets zeros.
+
+    Bitmap deferred;  // Huge pages that were wanted, and that the budget had no room for.
 
     // Calls visit(pages) for each run that shows the file.
     template <typename Visit>

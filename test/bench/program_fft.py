@@ -19,7 +19,7 @@ def time_fft(sampler: Sampler) -> None:
         fft.backward()
         WORLD.Barrier()
 
-    (transfer,) = fft.transfer
+    (transfer,) = (each for each in fft.transfer if each.comm.size > 1)
     before = np.ones(transfer.subshapeA, np.complex128)
     after = np.ones(transfer.subshapeB, np.complex128)
 

@@ -15,7 +15,8 @@ BLOCK_WORDS = 4096
 BLOCK_BYTES = 8 * BLOCK_WORDS
 POOL_BLOCKS = 8192
 PLACES = np.random.default_rng(1).permutation(POOL_BLOCKS)[:2048]
-SAMPLES = 8
+SAMPLES = 3
+TRANSFERS = 10  # For a sample, which must span many time slices: the progress threads spin.
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -59,14 +60,14 @@ def be_initiator(pipe: Connection) -> None:
             assert state == "DONE", f"{operation} failed"
 
         def transfer_and_tell() -> None:
-            transfer()
-            transfer()
+            for _ in range(TRANSFERS):
+                transfer()
             pipe.send(None)
 
         transfer()
         for _ in range(SAMPLES):
             pipe.send(True)
-            sampler.take(operation, transfer_and_tell, 2)
+            sampler.take(operation, transfer_and_tell, TRANSFERS)
         request.release()
 
     measure("READ")

@@ -209,12 +209,14 @@ private:
     void post(const Round& round, std::uint64_t pool, ucp_rkey_h key) const
     {
         const std::size_t size = round.step.block_size;
+        ucp_request_param_t param{};
+        param.op_attr_mask = round.blocks.size() > 1 ? UCP_OP_ATTR_FLAG_MULTI_SEND : 0;  // As NIXL.
         for (const Block& block : round.blocks) {
             const std::uint64_t remote = pool + block.in_pool;
             ucs_status_ptr_t request =
                 round.step.operation == Operation::put
-                    ? ucp_put_nbx(ep_, own(block), size, remote, key, &plain_)
-                    : ucp_get_nbx(ep_, own(block), size, remote, key, &plain_);
+                    ? ucp_put_nbx(ep_, own(block), size, remote, key, &param)
+                    : ucp_get_nbx(ep_, own(block), size, remote, key, &param);
             if (UCS_PTR_IS_PTR(request)) {
                 ucp_request_free(request);  // The flush waits for it.
             } else {

@@ -50,6 +50,13 @@ constexpr bool is_short_enough_to_serve(const Operation& operation) noexcept
            operation.batch_length <= tuning::max_served_batch;
 }
 
+// Many small pieces cost less in one system call, which the target can share.
+constexpr bool is_worth_pipelining(const Operation& operation) noexcept
+{
+    return !is_short_enough_to_serve(operation) &&
+           (operation.batch_length <= operation.length || operation.length > tuning::max_served_batch);
+}
+
 // The one place where a path is chosen. The mapped and the kernel path have to wait until no
 // request is in flight, so that operations take effect in the order of posting.
 constexpr Path choose_path(const Operation& operation, const TargetState& target) noexcept
@@ -75,7 +82,7 @@ constexpr Path choose_path(const Operation& operation, const TargetState& target
     }
     const bool serving_is_faster = is_short_enough_to_serve(operation)
                                        ? target.is_polling || target.has_requests_in_flight
-                                       : target.suits_pipeline;
+                                       : target.suits_pipeline && is_worth_pipelining(operation);
     return serving_is_faster && kind != OperationKind::short_get ? Path::served : Path::kernel;
 }
 

@@ -108,7 +108,7 @@ Path RmaSender::path_for(const Operation& operation, const PeerMapping* mapping,
     const bool is_short = is_short_enough_to_serve(operation);
     target.is_polling = target.has_kernel_path && is_short && !target.has_requests_in_flight &&
                         connection_.target_is_polling();
-    target.suits_pipeline = target.has_kernel_path && !is_short && tried != nullptr && tried->form == Form::zero_copy &&
+    target.suits_pipeline = target.has_kernel_path && is_worth_pipelining(operation) && tried != nullptr && tried->form == Form::zero_copy &&
                             shared_copy_.is_allowed() && requests_.may_pipeline(operation.length);
     if (unlikely(is_unmapped_copy && !target.has_kernel_path)) {
         explain_served_path();
