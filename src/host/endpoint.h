@@ -175,7 +175,8 @@ private:
             return post_zero_copy(direction, local, target, done);
         }
         batching.lengthen_run(piece.size);
-        return RmaSender::may_end_with_its_call(direction, done) ? UCS_OK
+        // A key's later gets are no rendezvous, or one that its first get keeps from ending now.
+        return RmaSender::may_end_with_its_call(direction, done) || target.key->note_get() ? UCS_OK
                                                                  : complete_from_progress(*done);
     }
 

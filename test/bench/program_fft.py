@@ -36,9 +36,9 @@ def time_fft(sampler: Sampler) -> None:
     assert np.allclose(fft.backward.output_array, field), "the FFT gave wrong values"
 
 
-def time_transpose(sampler: Sampler) -> None:
+def time_transpose(sampler: Sampler, order: int) -> None:
     """Each rank has half of the rows. It packs them into square blocks, which it swaps and turns."""
-    order, half = 2048, 1024
+    half = order // 2
     whole = np.arange(order * order, dtype=np.float64).reshape(order, order)
     rows = whole[WORLD.rank * half :][:half].copy()
     turned = np.empty_like(rows)
@@ -62,14 +62,15 @@ def time_transpose(sampler: Sampler) -> None:
 
     transpose()
     for _ in range(3 * SAMPLES):
-        sampler.take("transpose", transpose)
+        sampler.take(f"transpose-{order}", transpose)
         pack()
         WORLD.Barrier()
-        sampler.take("alltoall", alltoall)
+        sampler.take(f"alltoall-{order}", alltoall)
     assert np.array_equal(turned, whole.T[WORLD.rank * half :][:half]), "the transpose is wrong"
 
 
 if __name__ == "__main__":
     own_sampler = Sampler(WORLD.rank)
     time_fft(own_sampler)
-    time_transpose(own_sampler)
+    time_transpose(own_sampler, 1024)
+    time_transpose(own_sampler, 2048)

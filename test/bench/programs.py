@@ -37,9 +37,11 @@ FFT = Program(
     "fft",
     {
         "fft": Figure("FFT of 128³, there and back", NO_SLOWER, 1),
-        "fft-transposes": Figure("its transposes", NO_SLOWER, 1.5),
-        "transpose": Figure("transpose of 2048², with local work", NO_SLOWER, 1),
-        "alltoall": Figure("its Alltoall", NO_SLOWER, 1.5),
+        "fft-transposes": Figure("transposes of that FFT", NO_SLOWER, 1.5),
+        "transpose-1024": Figure("transpose of 1024², with local work", NO_SLOWER, 1),
+        "alltoall-1024": Figure("Alltoall of 1024²", NO_SLOWER, 1.5),
+        "transpose-2048": Figure("transpose of 2048², with local work", NO_SLOWER, 1),
+        "alltoall-2048": Figure("Alltoall of 2048²", NO_SLOWER, 1.5),
     },
     100 * MIB,
 )

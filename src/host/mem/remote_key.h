@@ -22,12 +22,19 @@ public:
     [[nodiscard]] Imports::Cache::Hint& fast_path_hint() noexcept { return fast_path_hint_; }
     [[nodiscard]] Imports::Cache::Hint& slow_path_hint() noexcept { return slow_path_hint_; }
 
+    // False only the first time. Each rendezvous unpacks a key of its own.
+    [[nodiscard]] bool note_get() noexcept
+    {
+        return likely(has_served_get_.load(std::memory_order_relaxed)) || has_served_get_.exchange(true);
+    }
+
     // The pointer stays valid until the key is released.
     Result<std::byte*> pointer_to(Address remote);
 
 private:
     Imports::Cache::Hint fast_path_hint_;
     Imports::Cache::Hint slow_path_hint_;
+    std::atomic<bool> has_served_get_{false};
 
     std::mutex pinning_;
     std::optional<Imports::Cache::Lease> pinned_;
