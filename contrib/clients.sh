@@ -4,7 +4,8 @@
 # The default is all but programs, in build-clients/, where configure looks. openmpi4 is Debian's, for
 # UCX 1.13. The rest are for UCX 1.22; openmpi5 (with mpi4py) and mpich need micromamba. nixl is two
 # releases, with UCX 1.22 and 1.23; each one's UCX also gets its usual names, in NAME/ucx.
-# programs is LAMMPS and mpi4py-fft, for the benchmark, and what NumPy's own tests need.
+# programs is LAMMPS and mpi4py-fft, for the benchmark, and PyTorch and NumPy's tests, for the
+# shared heap.
 set -euo pipefail
 # shellcheck source=contrib/common.sh
 source "$(dirname "$0")/common.sh"
@@ -55,7 +56,7 @@ for client in "$@"; do
     openmpi4) install_packages openmpi-bin libopenmpi-dev ;;
     openmpi5) from_conda openmpi openmpi=5 mpi4py numpy ;;
     mpich) from_conda mpich mpich=5 ;;
-    programs) from_conda programs openmpi=5 mpi4py-fft 'lammps=*=cpu*openmpi*' pytest hypothesis ;;
+    programs) from_conda programs openmpi=5 mpi4py-fft 'lammps=*=cpu*openmpi*' pytest hypothesis pytorch-cpu ;;
     nixl)
         install_nixl nixl 1.4.1
         install_nixl nixl-1.5 1.5.2

@@ -67,7 +67,7 @@ compile_by_folder() {
             'unit_tests o test/unit' 'transport_tests o test/transport' 'fault_tests o test/faults' \
             'tool_tests o test/tools' 'client_tests o test/clients' 'cuda_tests_test o test/cuda' \
             'differential_tests o test/differential' 'libstand_in_la lo test/stand_in' \
-            'zipc_soak o test/soak'; do
+            'heap_tests o test/heap' 'zipc_soak o test/soak'; do
             read -r target suffix folders <<<"$entry"
             objects=$(make_variable "$1" "${target}_OBJECTS")
             for folder in $folders; do

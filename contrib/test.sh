@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds zipc, and runs its tests.
-# Usage: [BUILD_DIR=DIRECTORY] [SUITES='unit transport'] [GTEST_FILTER=PATTERN] contrib/test.sh [CONFIGURE_OPTION...]
+# Usage: [BUILD_DIR=DIRECTORY] [SUITES='unit transport'] [GTEST_FILTER=PATTERN] [LOG_FLAGS=--shared-heap]
+#        contrib/test.sh [CONFIGURE_OPTION...]
 set -euo pipefail
 # shellcheck source=contrib/common.sh
 source "$(dirname "$0")/common.sh"

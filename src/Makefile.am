@@ -282,7 +282,7 @@ EXTRA_libuct_zipc_la_DEPENDENCIES = src/plugin/exports.map
 EXTRA_DIST += src/plugin/exports.map
 
 # These libraries enter every process of a job, so they take no C++ runtime along: the system's would
-# displace a newer one that the program brings. A sanitizer would own malloc, so the heap has none.
+# displace a newer one that the program brings.
 shimdir = $(libdir)/zipc
 shim_PROGRAMS = libzipc_heap.so
 libzipc_heap_so_SOURCES = \
@@ -307,8 +307,7 @@ libzipc_heap_so_SOURCES = \
 	src/heap/settings.h \
 	src/heap/snapshot.cc \
 	src/heap/snapshot.h
-HEAP_FLAGS = -fPIC -fno-exceptions -fno-sanitize=all
-libzipc_heap_so_CXXFLAGS = $(AM_CXXFLAGS) $(HEAP_FLAGS)
+libzipc_heap_so_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fno-exceptions
 libzipc_heap_so_LINK = $(CXX) -shared -static-libgcc -Wl,--as-needed,-z,now $(LDFLAGS) \
 	-Wl,--version-script=$(srcdir)/src/heap/versions.map -o $@
 libzipc_heap_so_LDADD = -ldl -lpthread

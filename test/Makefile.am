@@ -45,11 +45,13 @@ libstand_in_la_SOURCES = \
 libstand_in_la_LIBADD = $(CORE_LIBS)
 libstand_in_la_LDFLAGS = -module -avoid-version -rpath $(abs_builddir) $(UCX_LDFLAGS)
 
-check_PROGRAMS = unit-tests transport-tests fault-tests differential-tests tool-tests
+check_PROGRAMS = unit-tests transport-tests fault-tests differential-tests heap-tests tool-tests
 unit_tests_SOURCES = \
 	test/unit/base_test.cc \
 	test/unit/batch_test.cc \
 	test/unit/copy_test.cc \
+	test/unit/distance_test.cc \
+	test/unit/heap_pages_test.cc \
 	test/unit/messages_test.cc \
 	test/unit/page_tables_test.cc \
 	test/unit/peer_test.cc \
@@ -69,6 +71,7 @@ transport_tests_SOURCES = \
 	test/transport/batching_test.cc \
 	test/transport/cache_test.cc \
 	test/transport/claims_test.cc \
+	test/transport/distance_test.cc \
 	test/transport/field_faults_test.cc \
 	test/transport/full_node_test.cc \
 	test/transport/message_test.cc \
@@ -99,6 +102,19 @@ differential_tests_SOURCES = \
 	test/differential/text.cc
 differential_tests_LDADD = $(TEST_LIBS)
 differential_tests_LDFLAGS = $(UCX_LDFLAGS)
+
+heap_tests_SOURCES = \
+	test/heap/fork_test.cc \
+	test/heap/heap_test.h \
+	test/heap/launch_test.cc \
+	test/heap/limits_test.cc \
+	test/heap/malloc_test.cc \
+	test/heap/peers_test.cc
+heap_tests_LDADD = $(TEST_LIBS)
+heap_tests_LDFLAGS = $(UCX_LDFLAGS)
+HEAP_LOG = heap-tests.log
+$(HEAP_LOG): LOG_FLAGS = --shared-heap
+EXTRA_DIST += test/heap/packages.sh
 
 tool_tests_SOURCES = \
 	test/tools/adopt_test.cc \
@@ -179,7 +195,7 @@ EXTRA_cuda_tests_test_DEPENDENCIES = $(FAKE_CUDA)
 TEST_LOG_COMPILER = test/fake_cuda/run $(LOG_COMPILER)
 endif
 
-# The tests load the module as any program does, through the launcher.
+# The tests load the module as any program does, through the launcher. LOG_FLAGS holds its options.
 TESTS = $(check_PROGRAMS)
 check_DATA = stage.stamp $(EXTRA_PROGRAMS) $(FAKE_CUDA)
 LOG_COMPILER = "$$ZIPC" run

@@ -102,6 +102,10 @@ constexpr std::uint32_t ucp_emulation_ids = 1U << 17U | 1U << ucp_emulated_get_i
 // crash unless the domain has asked for one.
 constexpr bool ucp_reads_every_handle = ZIPC_SINCE(16) && !ZIPC_SINCE(22);
 
+// Before 1.16, UCP ignores our estimates. It sends every get the slower, zero-copy way, unless the
+// domain asks for local handles. The cost of one then sets that threshold, and that of rendezvous.
+constexpr bool ucp_goes_by_registration_cost = !ZIPC_SINCE(16);
+
 struct DeregParams {
     enum Field : std::uint64_t { has_memh = 1U << 0U, has_flags = 1U << 1U, has_comp = 1U << 2U };
     static constexpr unsigned invalidate = 1U << 0U;

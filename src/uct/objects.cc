@@ -121,13 +121,14 @@ void fill_domain_attributes(abi::MdAttr& attributes, const DomainCaps& caps) noe
         attributes.cap.alloc_mem_types = caps.served_types;
     }
     // A GPU's local handle remembers the buffer's device, which saves asking the driver each time.
-    if (!caps.is_host() || abi::ucp_reads_every_handle) {
+    if (!caps.is_host() || abi::ucp_reads_every_handle || abi::ucp_goes_by_registration_cost) {
         attributes.cap.flags |= UCT_MD_FLAG_NEED_MEMH;
     }
     attributes.cap.max_reg = SIZE_MAX;
     attributes.cap.reg_mem_types = types;
     attributes.cap.access_mem_types = caps.served_types;
-    attributes.reg_cost = {60e-9, 0};
+    // The first is about what the kernel path takes for any transfer, however short.
+    attributes.reg_cost = {caps.is_host() && abi::ucp_goes_by_registration_cost ? 5e-6 : 60e-9, 0};
     attributes.rkey_packed_size = sizeof(PackedKey);
     std::memset(&attributes.local_cpus, 0xff, sizeof(attributes.local_cpus));
 #if ZIPC_SINCE(14)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/shared_heap.h"
 #include "support/fixture.h"
 #include "support/shell.h"
 
@@ -66,10 +67,12 @@ protected:
     [[nodiscard]] ClientRun run_client(const std::string& script,
                                        const std::string& stock_complaint = "") const
     {
-        ClientRun run{run_shell(scratch(), R"sh(
+        // When these tests have the shared heap, so have the clients.
+        const bool has_heap = SharedHeap::loaded() != nullptr;
+        ClientRun run{run_shell(scratch(), std::string(has_heap ? "heap=--shared-heap" : "heap=") + R"sh(
             rm -rf reports && mkdir reports
             export UCX_TLS=zipc,self UCX_ZIPC_REPORT="$PWD/reports/%p.json"
-            on_loopback() { "$SOURCE/contrib/loopback.sh" timeout -k 5 100 "$@" </dev/null; }
+            on_loopback() { "$SOURCE/contrib/loopback.sh" timeout -k 5 100 ${heap:+"$ZIPC" run $heap} "$@" </dev/null; }
             )sh" + script),
                       {},
                       0};
@@ -86,6 +89,7 @@ protected:
             }
         }
         EXPECT_EQ(run.counters["refused_operations"], 0U);
+        EXPECT_EQ(run.counters["heap_peak_bytes"] != 0, has_heap);
         return run;
     }
 };

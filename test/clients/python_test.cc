@@ -65,6 +65,7 @@ TEST_P(ClientNixl, ScatteredBlocksOfAHeapPoolWithUcxTlsSetAndUnset)
         const ClientRun run = run_example("heap", wrapper);
         EXPECT_GE(run.counters.at("put_bytes"), each_way) << wrapper;
         EXPECT_GE(run.counters.at("get_bytes"), each_way) << wrapper;
+        EXPECT_EQ(run.counters.at("mapped_bytes") >= 2 * each_way, SharedHeap::loaded() != nullptr);
     }
 }
 

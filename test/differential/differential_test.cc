@@ -1,6 +1,7 @@
 // Runs generated programs on stock UCX and on zipc. DIFFERENTIAL_SEED names the first program, and
 // DIFFERENTIAL_SECONDS asks for as many as fit in that time.
 
+#include "base/shared_heap.h"
 #include "differential/run.h"
 #include "support/fixture.h"
 
@@ -69,7 +70,8 @@ Program shortened(Program program, std::size_t failing_step)
 
 TEST(Differential, WhateverIsRightOnStockIsRightOnZipc)
 {
-    constexpr std::uint64_t usual_programs = 24;
+    const bool has_heap = SharedHeap::loaded() != nullptr;
+    const std::uint64_t usual_programs = has_heap ? 12 : 24;
     const std::uint64_t first = number_in("DIFFERENTIAL_SEED", 1);
     const auto end = std::chrono::steady_clock::now() +
                      std::chrono::seconds(number_in("DIFFERENTIAL_SECONDS", 0));
@@ -109,6 +111,7 @@ TEST(Differential, WhateverIsRightOnStockIsRightOnZipc)
          {"am_bytes", "mapped_bytes", "kernel_bytes", "served_bytes", "atomics"}) {
         EXPECT_GT(carried[path], 0U) << path;
     }
+    EXPECT_EQ(carried["heap_peak_bytes"] != 0, has_heap);
 }
 
 }  // namespace

@@ -77,8 +77,9 @@ TEST(Loops, CopyExactlyTheirRangeAtAnyAlignment)
     Blob source(longest + cache_line);
     Blob space(Guarded::space_for(longest));
     ASSERT_NE(copy_function(fastest_copy_loop()), nullptr);
-    for (const CopyLoop loop : all_copy_loops) {
-        const CopyFunction copy = copy_function(loop);
+    std::array<CopyFunction, all_copy_loops.size() + 1> loops{copy_cached};
+    std::transform(all_copy_loops.begin(), all_copy_loops.end(), loops.begin() + 1, copy_function);
+    for (const CopyFunction& copy : loops) {
         for (unsigned round = 0; copy != nullptr && round < 1500; ++round) {
             const std::size_t size =
                 round < 200 ? round : (1 + random() % 9) * 4 * KiB + random() % 140 - 70;
@@ -87,7 +88,7 @@ TEST(Loops, CopyExactlyTheirRangeAtAnyAlignment)
             to.arm(0);
             fill(from, round + 1);
             copy(to.inner.data, {from.data, size});
-            ASSERT_TRUE(to.has_only(round + 1)) << "loop " << raw(loop) << ", size " << size;
+            ASSERT_TRUE(to.has_only(round + 1)) << "loop " << &copy - loops.data() << ", size " << size;
         }
     }
 }

@@ -56,21 +56,27 @@ TEST(Path, IsChosenAsTheManualSays)
 {
     using namespace host;
     using Kind = OperationKind;
-    // Mapped, kernel path, can pull, polling, requests in flight.
-    constexpr TargetState mapped{true, false, true, true, false};
-    constexpr TargetState mapped_behind_requests{true, false, true, false, true};
-    constexpr TargetState polling{false, true, true, true, false};
-    constexpr TargetState computing{false, true, true, false, false};
-    constexpr TargetState serving{false, true, true, false, true};
-    constexpr TargetState shut_out{false, false, false, true, false};
+    // Mapped, kernel path, can pull, polling, requests in flight, suits a pipeline.
+    constexpr TargetState mapped{true, false, true, true, false, false};
+    constexpr TargetState mapped_behind_requests{true, false, true, false, true, false};
+    constexpr TargetState polling{false, true, true, true, false, false};
+    constexpr TargetState polling_nearby{false, true, true, true, false, true};
+    constexpr TargetState computing{false, true, true, false, false, false};
+    constexpr TargetState serving{false, true, true, false, true, false};
+    constexpr TargetState shut_out{false, false, false, true, false, false};
     const std::vector<std::tuple<Operation, TargetState, Path>> table{
         {{Kind::short_put, 8, 8, false}, mapped, Path::mapped},
         {{Kind::atomic, 8, 0, false}, mapped, Path::mapped},
         {{Kind::get, MiB, MiB, true}, mapped, Path::mapped},
         {{Kind::short_put, 8, 8, false}, mapped_behind_requests, Path::mapped},
         {{Kind::buffered_put, 8, 8, false}, mapped_behind_requests, Path::served},
-        {{Kind::zero_copy_put, 8 * KiB, 8 * KiB, false}, polling, Path::served},
-        {{Kind::zero_copy_put, 8 * KiB + 1, 8 * KiB + 1, false}, polling, Path::kernel},
+        {{Kind::zero_copy_put, 32 * KiB, 32 * KiB, false}, polling, Path::served},
+        {{Kind::zero_copy_put, 32 * KiB + 1, 32 * KiB + 1, false}, polling, Path::kernel},
+        {{Kind::get, 8 * KiB, 8 * KiB, false}, polling, Path::served},
+        {{Kind::get, 8 * KiB + 1, 8 * KiB + 1, false}, polling, Path::kernel},
+        {{Kind::get, 8 * KiB + 1, 8 * KiB + 1, false}, polling_nearby, Path::served},
+        {{Kind::zero_copy_put, MiB, 4 * MiB, false}, polling_nearby, Path::served},
+        {{Kind::get, 32 * KiB, 4 * MiB, false}, polling_nearby, Path::kernel},
         {{Kind::get, 4 * KiB, 32 * KiB, false}, polling, Path::served},
         {{Kind::get, 4 * KiB, 36 * KiB, false}, polling, Path::kernel},
         {{Kind::short_get, 8, 8, false}, polling, Path::kernel},
@@ -98,7 +104,8 @@ TEST(Requests, NoneReachesPastItsWindowWhateverItSays)
     target.arm(1);
     const auto table = std::move(*WindowTable::make());
     const auto listing = table->list({{address_of(target.inner.data), size}, WindowId::none});
-    OwnWindows windows(*table);
+    const MemoryMap map;
+    OwnWindows windows(*table, map);
     const auto ring = std::make_unique<RequestRing>();
     RequestExecutor executor(*ring, {}, {0, {}, ProcessId::none});
 
