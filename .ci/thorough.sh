@@ -59,7 +59,7 @@ check_distribution() {
 }
 
 thorough() {
-    local paths_job models_job
+    local paths_job models_job distance
     check "more tools" install_more_tools
     in_background paths analyse_paths
     paths_job=$!
@@ -68,6 +68,11 @@ thorough() {
 
     DIFFERENTIAL_SEED=1000 DIFFERENTIAL_SECONDS=300 SUITES=differential \
         run_tests differential ucx122 "${ucx122_options[@]}"
+    for distance in near far; do
+        UCX_ZIPC_CORE_DISTANCE=$distance SUITES='transport fault' \
+            GTEST_FILTER='Death.*:Departure.*:EachCall.*:ForcedClose.*:Guest.*:Messages.*:Model.*:Order.*' \
+            run_tests "$distance" ucx122 "${ucx122_options[@]}"
+    done
     LOG_FLAGS=--shared-heap DIFFERENTIAL_SEED=5000 DIFFERENTIAL_SECONDS=120 SUITES='differential client' \
         run_tests shared-heap-whole ucx122 "${ucx122_options[@]}"
     check "CPython and NumPy on the shared heap" test/heap/packages.sh \

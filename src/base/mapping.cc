@@ -26,7 +26,8 @@ std::byte* map_aligned(std::size_t size, Access access, int flags, int file, std
 {
     std::byte* wish = nullptr;
     if (size >= huge_page && flags == MAP_SHARED && access == Access::read_write) {
-        auto* room = ::mmap(nullptr, size + huge_page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        auto* room =
+            ::mmap(nullptr, size + huge_page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (room != MAP_FAILED && ::munmap(room, size + huge_page) == 0) {
             wish = static_cast<std::byte*>(room) + (offset - raw(address_of(room))) % huge_page;
         }

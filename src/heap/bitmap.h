@@ -63,7 +63,8 @@ public:
     [[nodiscard]] std::size_t count(Pages pages) const noexcept
     {
         std::size_t total = 0;
-        for_each_word(pages, [&](Word word, Word mask) { total += __builtin_popcountll(word & mask); });
+        for_each_word(pages,
+                      [&](Word word, Word mask) { total += __builtin_popcountll(word & mask); });
         return total;
     }
 

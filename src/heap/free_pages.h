@@ -10,7 +10,8 @@ namespace zipc::heap {
 // keeps the heap compact, and so reuses pages that are resident and mapped by peers already.
 class FreePages {
 public:
-    // The lengths of the runs of free pages below one node of a binary tree over the bitmap's words.
+    // The lengths of the runs of free pages below one node of a binary tree over the bitmap's
+    // words.
     struct Runs {
         std::uint32_t leading;
         std::uint32_t trailing;

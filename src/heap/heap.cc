@@ -113,7 +113,8 @@ Segment* Heap::add_segment(Request request) noexcept
                                     [](const Segment& segment) { return segment.exists(); });
     Shortage shortage = lasting_shortage_;
     if (shortage == nullptr && unused == segments_.end()) {
-        shortage = "it has all the segments that it can have; raise the limits that 'ulimit -a' shows";
+        shortage =
+            "it has all the segments that it can have; raise the limits that 'ulimit -a' shows";
     }
     if (shortage == nullptr) {
         shortage = unused->open(ample) == nullptr ? nullptr : unused->open(needed);
@@ -124,9 +125,10 @@ Segment* Heap::add_segment(Request request) noexcept
     }
     usage_.unshared_bytes += request.size;
     if (!std::exchange(has_complained_, true)) {
-        complain("the shared heap of pid %d hands out ordinary memory, which peers reach more "
-                 "slowly: %s",
-                 ::getpid(), shortage);
+        complain(
+            "the shared heap of pid %d hands out ordinary memory, which peers reach more "
+            "slowly: %s",
+            ::getpid(), shortage);
     }
     return nullptr;
 }

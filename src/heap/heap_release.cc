@@ -112,7 +112,8 @@ bool Heap::purge(Segment& segment, Pages pages) noexcept
     return is_removed;
 }
 
-// While the lock is released, this thread holds some of the pages, so no other destroys the segment.
+// While the lock is released, this thread holds some of the pages, so no other destroys the
+// segment.
 void Heap::shrink_closed(Segment& segment, Pages within) noexcept
 {
     for (Pages run = segment.last_dirty(within, 1); run.count != 0 && purge(segment, run);) {

@@ -32,9 +32,10 @@ public:
         attachment_ = ::syscall(SYS_shmat, segment_, nullptr, SHM_RDONLY);
         ::shmctl(segment_, IPC_RMID, nullptr);
         if (attachment_ == -1) {
-            complain("a child of pid %d may see its parent's later writes, for no file descriptor "
-                     "is left; raise the limit with 'ulimit -n'",
-                     ::getpid());
+            complain(
+                "a child of pid %d may see its parent's later writes, for no file descriptor "
+                "is left; raise the limit with 'ulimit -n'",
+                ::getpid());
         }
     }
 

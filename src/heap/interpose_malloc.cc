@@ -128,9 +128,10 @@ bool frees_come_here() noexcept
     next_free.look_up();
     const Settings settings = Settings::from_environment();
     if (!frees_come_here()) {
-        complain("%s goes without the shared heap, because it or a library that is preloaded "
-                 "earlier defines malloc; link that allocator dynamically, or preload it later",
-                 program_invocation_short_name);
+        complain(
+            "%s goes without the shared heap, because it or a library that is preloaded "
+            "earlier defines malloc; link that allocator dynamically, or preload it later",
+            program_invocation_short_name);
         return;
     }
     // A page of a file is counted only when it is touched, and the failure is then a SIGBUS.

@@ -125,7 +125,8 @@ ZIPC_INTERPOSE void* zipc_mremap(void* start, std::size_t length, std::size_t ne
     constexpr int keeps_old_mapping = 4;  // MREMAP_DONTUNMAP, which takes an address too.
     std::va_list more;
     va_start(more, flags);
-    void* target = (flags & (MREMAP_FIXED | keeps_old_mapping)) != 0 ? va_arg(more, void*) : nullptr;
+    void* target =
+        (flags & (MREMAP_FIXED | keeps_old_mapping)) != 0 ? va_arg(more, void*) : nullptr;
     va_end(more);
     void* moved = next_mremap(start, length, new_length, flags, target);
     if ((flags & MREMAP_FIXED) != 0 && moved != MAP_FAILED) {

@@ -41,7 +41,9 @@ Pages PrefaultBudget::grant(Segment& segment, Pages wanted, Reason reason) noexc
         return {};
     }
     remove_if([this](const Unconfirmed& entry) { return confirm(entry); });
-    std::size_t left = std::min(limit_, allowance_ * (reason == Reason::advice ? trust_in_advice : 1)) / page_size();
+    std::size_t left =
+        std::min(limit_, allowance_ * (reason == Reason::advice ? trust_in_advice : 1)) /
+        page_size();
     for (const Unconfirmed& entry : Span<Unconfirmed>{unconfirmed_.data(), count_}) {
         left -= std::min(left, entry.pages.count);
     }

@@ -79,9 +79,9 @@ Segment::Grant Segment::take(Pages pages) noexcept
     if (grant.dirty_count != pages.count) {
         const std::size_t unit = pages_per_huge_page();
         const Pages around = pages.outer(unit);
-        const Pages free = Pages::between(
-            free_.bits().find_last(false, Pages::between(around.first, pages.first)),
-            free_.bits().find(false, Pages::between(pages.end(), around.end())));
+        const Pages free =
+            Pages::between(free_.bits().find_last(false, Pages::between(around.first, pages.first)),
+                           free_.bits().find(false, Pages::between(pages.end(), around.end())));
         dirty_.for_each_run(false, free, [&](Pages clean) {
             if (clean.inner(unit).count > grant.untouched.count) {
                 grant.untouched = clean.inner(unit);

@@ -13,7 +13,8 @@ constexpr std::size_t huge_page = 2 * MiB;
 // Why no more can be shared, with the remedy; or null.
 using Shortage = const char*;
 
-// The memfd behind a segment. Its descriptor is the program's to close, so it is checked before use.
+// The memfd behind a segment. Its descriptor is the program's to close, so it is checked before
+// use.
 class SegmentFile {
 public:
     // Makes a file and maps it at a new address, which goes into `bytes`.

@@ -15,7 +15,7 @@
 namespace zipc::heap {
 namespace {
 
-constexpr std::size_t default_min_size = 32 * KiB;
+constexpr std::size_t default_min_size = 64 * KiB;
 constexpr std::size_t least_min_size = 4 * KiB;
 
 std::optional<std::size_t> number_in_file(const char* path) noexcept
@@ -43,7 +43,8 @@ std::size_t size_setting(const char* name, std::size_t automatic) noexcept
     }
     const std::optional<std::size_t> size = parse_size(text);
     if (!size) {
-        complain("%s='%.40s' is no size, so the default holds; write it like 64k or 2MB", name, text);
+        complain("%s='%.40s' is no size, so the default holds; write it like 64k or 2MB", name,
+                 text);
     }
     return size.value_or(automatic);
 }
@@ -88,7 +89,8 @@ void complain(const char* format, ...) noexcept
     va_end(arguments);
     const std::size_t length = std::strlen(line.data());
     std::replace_if(
-        line.begin(), line.begin() + length, [](unsigned char letter) { return letter < ' '; }, '?');
+        line.begin(), line.begin() + length, [](unsigned char letter) { return letter < ' '; },
+        '?');
     line[length] = '\n';
     ::syscall(SYS_write, STDERR_FILENO, line.data(), length + 1);
 }

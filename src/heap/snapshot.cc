@@ -104,7 +104,8 @@ bool copy_from_mapping(Segment& segment, Pages pages, Purpose purpose) noexcept
     std::size_t done = pages.first;
     const auto replace_up_to = [&](std::size_t end) {
         const Pages next = Pages::between(std::exchange(done, end), end);
-        is_whole = (next.count == 0 || kernel::replace_with_zeros(segment.bytes_of(next))) && is_whole;
+        is_whole =
+            (next.count == 0 || kernel::replace_with_zeros(segment.bytes_of(next))) && is_whole;
     };
     for_each_run_to_keep(segment, pages, purpose, [&](Pages run) {
         if (!kernel::protect(segment.bytes_of(run), PROT_READ)) {
@@ -151,9 +152,10 @@ void make_private(Segment& segment, Pages pages, Purpose purpose) noexcept
         if (!(has_file ? copy_from_file : copy_from_mapping)(segment, run, purpose)) {
             // A fault is better than wrong bytes, here or in the parent.
             protection = PROT_NONE;
-            complain("pid %d cannot copy its shared heap, and will crash if it uses it; raise "
-                     "vm.max_map_count and the job's memory limit",
-                     ::getpid());
+            complain(
+                "pid %d cannot copy its shared heap, and will crash if it uses it; raise "
+                "vm.max_map_count and the job's memory limit",
+                ::getpid());
         }
         if (protection != kernel::read_write) {
             kernel::protect(segment.bytes_of(run), protection);

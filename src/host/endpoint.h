@@ -168,16 +168,18 @@ private:
         const bool may_join_a_batch =
             batching.may_batch_mapped(piece.size) &&
             !batching.overlaps_last_write(WorkRequest::written_by(direction, piece, target));
-        const bool is_copied =
-            !may_join_a_batch && !(direction == Direction::get && rma_.expects_swap(piece.size)) && (likely(mapped_.try_copy<direction>(piece, target)) ||
-                                  mapped_.try_medium_copy(direction, piece, target));
+        const bool is_copied = !may_join_a_batch &&
+                               !(direction == Direction::get && rma_.expects_swap(piece.size)) &&
+                               (likely(mapped_.try_copy<direction>(piece, target)) ||
+                                mapped_.try_medium_copy(direction, piece, target));
         if (!is_copied) {
             return post_zero_copy(direction, local, target, done);
         }
         batching.lengthen_run(piece.size);
         // A key's later gets are no rendezvous, or one that its first get keeps from ending now.
-        return RmaSender::may_end_with_its_call(direction, done) || target.key->note_get() ? UCS_OK
-                                                                 : complete_from_progress(*done);
+        return RmaSender::may_end_with_its_call(direction, done) || target.key->note_get()
+                   ? UCS_OK
+                   : complete_from_progress(*done);
     }
 
     // Transfers that leave the fast path; see endpoint_rma.cc.

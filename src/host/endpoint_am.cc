@@ -20,7 +20,7 @@ ucs_status_t Endpoint::send(uct::AmId id, ConstBytes header, uct::IoVector paylo
     const ucs_status_t status =
         payload.for_each_piece([&](Bytes piece, std::size_t offset, uct_mem_h) {
             std::byte* to = space + header.size + offset;
-            streams && piece.size >= tuning::min_streamed_copy
+            streams&& piece.size >= tuning::min_streamed_copy
                 ? distance_.stream(to, {piece.data, piece.size})
                 : copy_small(to, {piece.data, piece.size});
             return UCS_OK;

@@ -36,7 +36,9 @@ Iface::Iface(Domain& domain, std::shared_ptr<Listener> listener, WorkerEvent eve
       event_(std::move(event)),
       failure_detector_(process(), listener_->alarm()),
       poller_(*runtime_, *listener_),
-      worker_state_(*runtime_, [this] { poller_.serve_while_waiting(); }, [this](ProcessId peer, std::size_t budget) { return poller_.swap_with(peer, budget); })
+      worker_state_(
+          *runtime_, [this] { poller_.serve_while_waiting(); },
+          [this](ProcessId peer, std::size_t budget) { return poller_.swap_with(peer, budget); })
 {
 }
 

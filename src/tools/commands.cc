@@ -35,7 +35,8 @@ std::vector<Variable> environment(const LaunchOptions& options)
 // An MPI launcher has the program somewhere among its arguments.
 void warn_of_programs_without_heap(const std::vector<std::string>& words, bool is_mpi_launcher)
 {
-    for (const std::string& word : Span<const std::string>{words.data(), is_mpi_launcher ? words.size() : 1}) {
+    for (const std::string& word :
+         Span<const std::string>{words.data(), is_mpi_launcher ? words.size() : 1}) {
         if (const std::string obstacle = obstacle_to_preloading(word); !obstacle.empty()) {
             std::cerr << "zipc: '" << word << "' runs without the shared heap, because " << obstacle
                       << '\n';
@@ -127,7 +128,7 @@ ExitCode benchmark(const BenchOptions& options, const fs::path& plot, Format for
     }
     const Comparison comparison = compare(options);
     print(format == Format::json ? as_json(comparison) : as_text(comparison));
-    if (!(std::ofstream(plot) << as_svg(comparison) << std::flush)) {
+    if (!(std::ofstream(plot) << as_svg(comparison.at_usual_distance()) << std::flush)) {
         cannot_write_plot(plot);
     }
     std::cerr << "The plot is in " << plot.string() << '\n';

@@ -28,6 +28,7 @@ std::string as_json(const Comparison& comparison)
             results.push_back({{"transports", transports},
                                {"operation", operation_names.at(raw(timing.operation))},
                                {"bytes", timing.size},
+                               {"cores", distance_names.at(raw(*timing.distance))},
                                {"latency_seconds", timing.latency_seconds},
                                {"bytes_per_second", timing.bytes_per_second}});
         }

@@ -126,7 +126,9 @@ def measure_idle_peers(comparison: Comparison) -> list[SpeedRow]:
 
     results = comparison.run("idle peers", [ZIPC, alone], run)
     return [
-        results.fill(SpeedRow(f"{test}, {IDLE_PEERS} idle peers", 8, NO_SLOWER), test, ZIPC, [alone])
+        results.fill(
+            SpeedRow(f"{test}, {IDLE_PEERS} idle peers", 8, NO_SLOWER), test, ZIPC, [alone]
+        )
         for test in ("tag_lat", "tag_bw")
     ]
 

@@ -63,7 +63,11 @@ def _measure(
     runner: Runner, job: str, words: Sequence[str], least_bytes: int, rounds: int
 ) -> list[NodeRow]:
     least = {"am_bytes": least_bytes}
-    return _compare(job, lambda each: runner.figures(runner.own_program("full-node", words, each), each, least), rounds)
+    return _compare(
+        job,
+        lambda each: runner.figures(runner.own_program("full-node", words, each), each, least),
+        rounds,
+    )
 
 
 def _compare(

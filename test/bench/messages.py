@@ -34,7 +34,11 @@ class Step:
 STEPS: Mapping[MpiName, list[Step]] = {
     "openmpi": [
         *(Step(pattern, size) for pattern in ("ping-pong", "stream", "exchange") for size in SIZES),
-        *(Step(pattern, size) for pattern in ("alltoall", "allreduce") for size in COLLECTIVE_SIZES),
+        *(
+            Step(pattern, size)
+            for pattern in ("alltoall", "allreduce")
+            for size in COLLECTIVE_SIZES
+        ),
     ],
     "mpich": [Step(pattern, size) for pattern in ("ping-pong", "exchange") for size in SIZES[::2]],
 }

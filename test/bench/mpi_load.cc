@@ -1,9 +1,8 @@
 // Times rank 0's one-sided operations on rank 1, each with its flush, under an exclusive lock, and
 // checks what they moved. Usage: mpi-load FLAVOR polling|computing put|get|fetch:BYTES:COUNT...
-// Prints samples named by step: operations per second, or on a computing target the inverse of the 99th
-// percentile of their times.
-// "mpi-load FLAVOR locking ROUNDS" instead has any number of ranks take shared locks, and prints
-// the CPU time of one round for all ranks together.
+// Prints samples named by step: operations per second, or on a computing target the inverse of the
+// 99th percentile of their times. "mpi-load FLAVOR locking ROUNDS" instead has any number of ranks
+// take shared locks, and prints the CPU time of one round for all ranks together.
 
 #include "clients/mpi/window.h"
 #include "load.h"
@@ -193,7 +192,8 @@ void run_load(const std::vector<std::string>& words)
         const Step& step = steps[index];
         run_step(window, {step.access, step.size, step.count / 10 + 10}, Target::polling, ++seed);
         for (unsigned samples = mode == Target::polling ? 3 : 1; samples != 0; --samples) {
-            sampler.take(std::to_string(index), [&] { return run_step(window, step, mode, ++seed); });
+            sampler.take(std::to_string(index),
+                         [&] { return run_step(window, step, mode, ++seed); });
         }
     }
 }

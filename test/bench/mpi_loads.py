@@ -1,4 +1,4 @@
-"""Rows for one-sided MPI and OpenSHMEM: on zipc, on stock UCX, and on the MPI's own shared memory."""
+"""Rows for one-sided MPI and OpenSHMEM: on zipc, on stock UCX, and on the MPI's own memory."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

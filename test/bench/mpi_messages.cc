@@ -54,10 +54,10 @@ public:
         std::array<MPI_Request, in_flight> requests{};
         for (std::size_t done = 0; done < count; done += in_flight) {
             for (MPI_Request& request : requests) {
-                rank_ == 0
-                    ? MPI_Isend(sent_.data(), length(), MPI_UINT64_T, 1, 0, MPI_COMM_WORLD, &request)
-                    : MPI_Irecv(received_.data(), length(), MPI_UINT64_T, 0, 0, MPI_COMM_WORLD,
-                                &request);
+                rank_ == 0 ? MPI_Isend(sent_.data(), length(), MPI_UINT64_T, 1, 0, MPI_COMM_WORLD,
+                                       &request)
+                           : MPI_Irecv(received_.data(), length(), MPI_UINT64_T, 0, 0,
+                                       MPI_COMM_WORLD, &request);
             }
             MPI_Waitall(in_flight, requests.data(), MPI_STATUSES_IGNORE);
             rank_ == 0 ? MPI_Recv(nullptr, 0, MPI_BYTE, 1, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE)
@@ -72,8 +72,8 @@ public:
         for (std::size_t done = 0; done < count; ++done) {
             ++round_;
             write(words_);
-            MPI_Sendrecv(sent_.data(), length(), MPI_UINT64_T, other_, 0, received_.data(), length(),
-                         MPI_UINT64_T, other_, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Sendrecv(sent_.data(), length(), MPI_UINT64_T, other_, 0, received_.data(),
+                         length(), MPI_UINT64_T, other_, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
             if (sum_received() != words_ * value(other_, 0) + words_ * (words_ - 1) / 2) {
                 require(false, "the exchanged words add up");
             }
@@ -122,7 +122,10 @@ public:
 
 private:
     [[nodiscard]] int length() const { return static_cast<int>(words_); }
-    [[nodiscard]] Word value(int rank, std::size_t index) const { return mix(round_, rank) + index; }
+    [[nodiscard]] Word value(int rank, std::size_t index) const
+    {
+        return mix(round_, rank) + index;
+    }
 
     // Vectorised, as the loops of a numerical program would be.
     [[gnu::optimize("O3")]] void write(std::size_t words)
@@ -168,7 +171,8 @@ void run_steps(const std::vector<std::string>& steps)
         std::size_t size = 0;
         std::size_t count = 0;
         std::istringstream(text) >> name >> size >> count;
-        require(patterns.count(name) != 0 && size >= sizeof(Word) && count > 0, text + " is a step");
+        require(patterns.count(name) != 0 && size >= sizeof(Word) && count > 0,
+                text + " is a step");
         Buffers buffers(size);
         const auto run = [&] { return (buffers.*patterns.at(name))(count); };
         run();  // A warm-up.

@@ -37,7 +37,7 @@ def time_fft(sampler: Sampler) -> None:
 
 
 def time_transpose(sampler: Sampler, order: int) -> None:
-    """Each rank has half of the rows. It packs them into square blocks, which it swaps and turns."""
+    """Each rank has half of the rows. It packs them into blocks, which it swaps and turns."""
     half = order // 2
     whole = np.arange(order * order, dtype=np.float64).reshape(order, order)
     rows = whole[WORLD.rank * half :][:half].copy()

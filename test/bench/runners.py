@@ -70,7 +70,14 @@ class Perftest:
         if not self.test.startswith(("ucp_", "tag_")):
             # posix has only short and buffered puts, of which the short ones are the faster.
             layout = "short" if self.size <= 32 * KIB else "zcopy"
-            words += ["-x", "zipc" if contender.uses_zipc else "posix", "-d", "memory", "-D", layout]
+            words += [
+                "-x",
+                "zipc" if contender.uses_zipc else "posix",
+                "-d",
+                "memory",
+                "-D",
+                layout,
+            ]
         return words
 
     def least_counts(self) -> dict[str, int]:
@@ -140,7 +147,9 @@ class Runner:
             samples[name] += [Sample(each, rate) for each in DISTANCES if each == distance]
         return samples
 
-    def own_program(self, name: str, words: Sequence[str], contender: Contender = BARE) -> list[str]:
+    def own_program(
+        self, name: str, words: Sequence[str], contender: Contender = BARE
+    ) -> list[str]:
         return self.launched(contender, [str(self.programs / name), *words])
 
     def launched(self, contender: Contender, command: Sequence[str], *options: str) -> list[str]:

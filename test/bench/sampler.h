@@ -43,7 +43,8 @@ public:
 
     [[nodiscard]] tool::CoreDistance look() const { return probe_->measure(side_); }
 
-    void print(const std::string& name, std::optional<tool::CoreDistance> distance, double rate) const
+    void print(const std::string& name, std::optional<tool::CoreDistance> distance,
+               double rate) const
     {
         if (side_ == Side::first && distance) {
             std::cout << name << '@' << tool::distance_names.at(static_cast<unsigned>(*distance))

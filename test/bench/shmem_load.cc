@@ -58,8 +58,8 @@ double run_step(const std::string& access, Bytes heap, std::size_t count, std::u
         rate = rate_of(count, [&] { shmem_long_atomic_fetch_add(counter, 1, target); });
     }
     shmem_barrier_all();
-    require(is_initiator ||
-                (access == "fetch" ? *counter == static_cast<long>(count) : test::holds(heap, seed)),
+    require(is_initiator || (access == "fetch" ? *counter == static_cast<long>(count)
+                                               : test::holds(heap, seed)),
             "the heap holds the right bytes");
     return rate;
 }

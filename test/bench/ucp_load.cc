@@ -1,7 +1,7 @@
 // Times a load (see load.h) through UCP, between two processes with a core each. Each step has a
 // first pass and then its warm passes; the bytes are new for both, and checked after both.
-// Prints samples in blocks per second, named "STEP.first" and "STEP.warm", and with "-posting" added for the
-// time that it took to post them.
+// Prints samples in blocks per second, named "STEP.first" and "STEP.warm", and with "-posting"
+// added for the time that it took to post them.
 
 #include "base/ids.h"
 #include "load.h"

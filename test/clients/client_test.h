@@ -69,13 +69,14 @@ protected:
     {
         // When these tests have the shared heap, so have the clients.
         const bool has_heap = SharedHeap::loaded() != nullptr;
-        ClientRun run{run_shell(scratch(), std::string(has_heap ? "heap=--shared-heap" : "heap=") + R"sh(
+        ClientRun run{
+            run_shell(scratch(), std::string(has_heap ? "heap=--shared-heap" : "heap=") + R"sh(
             rm -rf reports && mkdir reports
             export UCX_TLS=zipc,self UCX_ZIPC_REPORT="$PWD/reports/%p.json"
             on_loopback() { "$SOURCE/contrib/loopback.sh" timeout -k 5 100 ${heap:+"$ZIPC" run $heap} "$@" </dev/null; }
             )sh" + script),
-                      {},
-                      0};
+            {},
+            0};
         const std::string rest =
             std::regex_replace(run.output.text, std::regex(stock_complaint), "");
         EXPECT_TRUE(run.output.exit_code == 0 &&

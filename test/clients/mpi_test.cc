@@ -107,7 +107,8 @@ TEST_P(ClientMpi, BufferThatWasRemappedSendsItsNewBytes)
     const MpiRun run = launch(2, "remapped");
     EXPECT_GE(run.count("put_bytes") + run.count("get_bytes"), run.moved);
     // UCX 1.13 registers the buffer anew for each message, and no single use gets it mapped.
-    EXPECT_EQ(run.count("mapped_bytes") > 0, !debian_clients_only || SharedHeap::loaded() != nullptr);
+    EXPECT_EQ(run.count("mapped_bytes") > 0,
+              !debian_clients_only || SharedHeap::loaded() != nullptr);
 }
 
 class ClientMpiAmongOthers : public MpiTest,
@@ -145,9 +146,9 @@ TEST_P(ClientMpiAmongOthers, EveryScenarioIsRightAndZipcKeepsItsShare)
 TEST_P(ClientMpi, BenchmarkRunsItBesideStockUcxAndItsOwnSharedMemory)
 {
     const std::string row = std::string(is_openmpi() ? "Open MPI" : "MPICH") + " get, created";
-    const Output output =
-        run_shell(scratch(), R"(eval "$BENCHMARK" --rounds 1 --effort 0.001 --only "')" + row +
-                                 ", 8 '\"" + (is_openmpi() ? " --only locks" : R"( --only "'MPICH exchange, 8 '")"));
+    const Output output = run_shell(
+        scratch(), R"(eval "$BENCHMARK" --rounds 1 --effort 0.001 --only "')" + row + ", 8 '\"" +
+                       (is_openmpi() ? " --only locks" : R"( --only "'MPICH exchange, 8 '")"));
     EXPECT_EQ(output.exit_code, 0) << output.text;
     EXPECT_TRUE(output.has("| " + row + " | 8 B ") && output.has("own shared memory"));
     EXPECT_TRUE(output.has(is_openmpi() ? "| locks, " : "| MPICH exchange, shared heap | 8 B "));

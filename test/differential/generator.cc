@@ -61,7 +61,8 @@ private:
             }
         }
         maybe_set("UCX_RNDV_SCHEME", {"put_zcopy", "put_zcopy", "get_zcopy"});
-        program_.settings.emplace_back("UCX_ZIPC_CORE_DISTANCE", one_of({"auto", "near", "medium", "far"}));
+        program_.settings.emplace_back("UCX_ZIPC_CORE_DISTANCE",
+                                       one_of({"auto", "near", "medium", "far"}));
         maybe_set("UCX_RNDV_THRESH", {"1k", "32k"});
     }
 

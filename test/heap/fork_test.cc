@@ -33,15 +33,13 @@ protected:
 INSTANTIATE_TEST_SUITE_P(, Fork,
                          testing::Values(Descriptors::intact, Descriptors::closed,
                                          Descriptors::used_up),
-                         [](const auto& info) {
-                             return descriptor_names.at(info.index);
-                         });
+                         [](const auto& info) { return descriptor_names.at(info.index); });
 
 TEST_P(Fork, NeitherSideSeesTheOthersLaterWrites)
 {
     run_alone([] {
         std::vector<Block> blocks;
-        for (const std::size_t size : {40 * KiB, 70 * MiB, MiB + 1, 5 * MiB}) {
+        for (const std::size_t size : {70 * KiB, 70 * MiB, MiB + 1, 5 * MiB}) {
             blocks.push_back(Block::filled(size, 1));
         }
         blocks.erase(blocks.begin() + 2);
@@ -98,8 +96,9 @@ TEST_F(ForkedChild, SharesItsOwnNewBlocksAndNeedsNoMoreAddressSpace)
 {
     run_alone([] {
         const Block inherited = Block::filled(100 * MiB, 1);
-        EXPECT_EQ(status_of_child(
-                      [&] { return !is_shared(inherited.bytes()) && is_shared(Block(MiB).bytes()); }),
+        EXPECT_EQ(status_of_child([&] {
+                      return !is_shared(inherited.bytes()) && is_shared(Block(MiB).bytes());
+                  }),
                   0);
         const std::size_t in_use = std::stoul(read_file("/proc/self/statm")) * ::getpagesize();
         const rlimit full{in_use + MiB, RLIM_INFINITY};

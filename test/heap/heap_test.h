@@ -74,8 +74,8 @@ inline std::size_t bytes_in_segments()
 }
 
 // Gives the wait status of a child that exits with 0 if the body gives true.
-inline int status_of_child(const std::function<bool()>& body,
-                           const std::function<void()>& meanwhile = [] {})
+inline int status_of_child(
+    const std::function<bool()>& body, const std::function<void()>& meanwhile = [] {})
 {
     const pid_t child = ::fork();
     if (child == 0) {

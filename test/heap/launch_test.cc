@@ -49,7 +49,8 @@ TEST_F(HeapLaunch, LeastSizeMayBeWrittenAsPeopleDo)
     }
     for (const std::string bad : {"lots", "-1", "64q", "'6\n4'"}) {
         const Output output = with_probe("shares 100000 env ZIPC_HEAP_MIN_SIZE=" + bad);
-        EXPECT_TRUE(output.has("zipc: ZIPC_HEAP_MIN_SIZE='") && output.has("like 64k or 2MB\nshared\n"))
+        EXPECT_TRUE(output.has("zipc: ZIPC_HEAP_MIN_SIZE='") &&
+                    output.has("like 64k or 2MB\nshared\n"))
             << output.text;
         EXPECT_EQ(std::count(output.text.begin(), output.text.end(), '\n'), 2);
     }

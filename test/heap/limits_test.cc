@@ -34,18 +34,17 @@ TEST_P(HeapLimit, GivesOrdinaryMemoryAndSaysSoOnce)
     const std::filesystem::path errors = scratch() / "errors";
     run_alone([&] {
         ::dup2(::creat(errors.c_str(), S_IRUSR | S_IWUSR), STDERR_FILENO);
-        ::free(::malloc(64 * KiB));  // What was inherited is unmapped by now.
         const Block all_that_it_has(60 * MiB);
         const Limit& limit = GetParam();
         rlimit values{};
         ::getrlimit(limit.resource, &values);
-        values.rlim_cur = limit.value != 0 ? limit.value : address_space_in_use() + 40 * MiB;
+        values.rlim_cur = limit.value != 0 ? limit.value : address_space_in_use() + 50 * MiB;
         ASSERT_EQ(::setrlimit(limit.resource, &values), 0);
         for (int round = 0; round < 3; ++round) {
-            const Block block = Block::filled(20 * MiB, round);
+            const Block block = Block::filled(40 * MiB, round);
             EXPECT_TRUE(!is_shared(block.bytes()) && holds(block.bytes(), round));
         }
-        EXPECT_EQ(SharedHeap::loaded()->usage().unshared_bytes, 60 * MiB);
+        EXPECT_EQ(SharedHeap::loaded()->usage().unshared_bytes, 120 * MiB);
     });
     const std::string text = read_file(errors);
     EXPECT_EQ(std::count(text.begin(), text.end(), '\n'), 1) << text;

@@ -33,9 +33,9 @@ TEST_F(Malloc, WholeFamilySharesLargeBlocksAndOnlyThose)
                  return ::posix_memalign(&block, 64, size) == 0 ? block : nullptr;
              }}};
         for (const auto& [name, allocate] : family) {
-            for (const std::size_t size : {16 * KiB, 32 * KiB, 3 * MiB + 64}) {
+            for (const std::size_t size : {60 * KiB, 64 * KiB, 3 * MiB + 64}) {
                 const Block block(allocate(size), size);
-                EXPECT_EQ(is_shared(block.bytes()), size >= 32 * KiB) << name << ' ' << size;
+                EXPECT_EQ(is_shared(block.bytes()), size >= 64 * KiB) << name << ' ' << size;
                 const Bytes usable{block.data(), ::malloc_usable_size(block.data())};
                 ASSERT_GE(usable.size, size) << name;
                 fill(usable, size);
@@ -88,7 +88,9 @@ TEST_F(Malloc, RandomCallsOfSeveralThreadsKeepEveryByte)
     const auto work = [](unsigned seed) {
         std::mt19937_64 random(seed);
         std::vector<std::pair<Block, std::uint64_t>> blocks;
-        const auto any_size = [&] { return 1 + random() % (std::size_t{1} << (12 + random() % 12)); };
+        const auto any_size = [&] {
+            return 1 + random() % (std::size_t{1} << (12 + random() % 12));
+        };
         for (int step = 0; step < 500 && !testing::Test::HasFailure(); ++step) {
             const std::uint64_t choice = blocks.empty() ? 0 : random() % 8;
             if (choice < 3) {

@@ -118,37 +118,47 @@ TEST_F(HeapPeers, FreedMemoryGoesBackThoughAPeerHasItMappedAndUcxIsTold)
         [](const CounterValues& counters) { EXPECT_GE(counters.at("mapped_bytes"), size); });
 }
 
-// UCX's two kinds of hook treat the heap's madvise and mmap differently.
 TEST_F(HeapPeers, BlockThatWasDiscardedOrMappedOverSendsItsNewBytes)
 {
     static constexpr std::size_t size = MiB;
-    const auto exchange = [this] {
-        play(
-            [](const UcpSession& session, ucp_ep_h ep, const Wire&) {
-                const Block block = Block::filled(size, 1);
-                session.send(ep, block.bytes());
-                ASSERT_EQ(::madvise(block.data(), size, MADV_DONTNEED), 0);
-                session.send(ep, block.bytes());
-                ASSERT_EQ(::mmap(block.data() + size / 2, 4 * KiB, PROT_READ | PROT_WRITE,
-                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
-                          block.data() + size / 2);
-                fill(block.bytes(), 2);
-                session.send(ep, block.bytes());
-            },
-            [](const UcpSession& session, ucp_ep_h, const Wire&) {
-                const Block block(size);
-                for (const std::uint64_t seed : {1, 0, 2}) {
-                    session.receive(block.bytes());
-                    EXPECT_TRUE(seed == 0 ? is_zero(block.bytes()) : holds(block.bytes(), seed));
-                }
-            },
-            [](const CounterValues& counters) {
-                EXPECT_EQ(counters.at("mapped_bytes"), 2 * size);
-            });
+    const auto owner = [](const Wire& wire) {
+        const Block block = Block::filled(size, 1);  // First, for UCX's hooks may replace malloc.
+        const UcpSession session;
+        ucp_ep_h ep = session.pair_up(wire);
+        session.send(ep, block.bytes());
+        EXPECT_EQ(::madvise(block.data(), size, MADV_DONTNEED), 0);
+        session.send(ep, block.bytes());
+        EXPECT_EQ(::mmap(block.data() + size / 2, 4 * KiB, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+                  block.data() + size / 2);
+        fill(block.bytes(), 2);
+        session.send(ep, block.bytes());
+        session.meet(wire);
     };
-    exchange();
-    const QuickHooks other_kind;
-    exchange();
+    run_pair(owner, [this](const Wire& wire) {
+        {
+            const UcpSession session;
+            static_cast<void>(session.pair_up(wire));
+            const Block block(size);
+            for (const std::uint64_t seed : {1, 0, 2}) {
+                session.receive(block.bytes());
+                EXPECT_TRUE(seed == 0 ? is_zero(block.bytes()) : holds(block.bytes(), seed));
+            }
+            session.meet(wire);
+        }
+        EXPECT_EQ(counters().at("mapped_bytes"), 2 * size);
+    });
+}
+
+// These lead the program's madvise and mmap past the heap. UCX 1.13 hangs with them.
+TEST_F(HeapPeers, SoItDoesUnderUcxsOtherKindOfHook)
+{
+    if (ZIPC_NEEDS_PRELOAD != 0) {
+        GTEST_SKIP() << "it needs UCX 1.22";
+    }
+    const Output output = shell(R"sh(UCX_MEM_MMAP_HOOK_MODE=reloc UCX_TLS=zipc,self "$ZIPC" run \
+        --shared-heap "$BUILD/heap-tests" --gtest_filter='HeapPeers.BlockThatWasDiscarded*')sh");
+    EXPECT_TRUE(output.has("[  PASSED  ] 1 test")) << output.text;
 }
 
 }  // namespace

@@ -42,6 +42,8 @@ void ProcessTest::run(Job job) const
 {
     job.supervise = [this](const std::function<void()>& body) {
         set_variable("UCX_ZIPC_REPORT", scratch() / "%p.json");
+        // So that a transfer's path does not depend on where the scheduler has put the processes.
+        ::setenv("UCX_ZIPC_CORE_DISTANCE", "medium", 0);
         std::atexit(leave_if_failed);  // For what is logged on the way out, or before std::exit.
         EXPECT_NO_THROW(body());
         return passed_so_far();

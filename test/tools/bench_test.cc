@@ -25,7 +25,10 @@ TEST_F(Bench, ShowsProgressAndGivesEveryContenderAsJsonAndAsAPlot)
 import json, xml.dom.minidom
 rows = json.load(open("json"))["results"]
 assert all(row["latency_seconds"] > 0 and row["bytes_per_second"] > 0 for row in rows)
-print(sorted({row["transports"] for row in rows}), sorted({row["bytes"] for row in rows}), len(rows))
+print(sorted({row["transports"] for row in rows}), sorted({row["bytes"] for row in rows}),
+      len({(row["transports"], row["operation"], row["bytes"]) for row in rows}))
+assert all(sum(other["cores"] == row["cores"] and other["bytes"] == row["bytes"] and
+               other["operation"] == row["operation"] for other in rows) == 3 for row in rows)
 lines = xml.dom.minidom.parse("a <plot>.svg").getElementsByTagName("polyline")
 print(sum(len(line.getAttribute("points").split()) == 5 for line in lines), "curves")
 END)sh");

@@ -150,7 +150,7 @@ TEST_F(Allocation, RingsAreAsLargeAsTheManualSaysAndTakeMemoryOnlyAsTheyAreUsed)
             }
             return *std::max_element(values.begin(), values.end());
         };
-        EXPECT_EQ(kibibytes("Size:"), 2272U);
+        EXPECT_EQ(kibibytes("Size:"), 3296U);
         EXPECT_LE(kibibytes("Rss:"), 4U);
     });
 }

@@ -167,7 +167,7 @@ TEST_F(BadInput, DamagedKeyOrAnotherVersion)
             uct_rkey_bundle_t unpacked{};
             EXPECT_EQ(uct_rkey_unpack(session.component, key.data(), &unpacked),
                       at == 0 ? UCS_ERR_UNSUPPORTED : UCS_ERR_INVALID_PARAM);
-            EXPECT_TRUE(logged_once(at == 0 ? "wire version 21" : "damaged"));
+            EXPECT_TRUE(logged_once(at == 0 ? "wire version 22" : "damaged"));
         }
     });
 }

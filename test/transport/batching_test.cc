@@ -17,7 +17,7 @@ namespace {
 
 using Batching = ProcessTest;
 
-constexpr std::size_t block_size = 8 * KiB + 8;  // Too long to be served.
+constexpr std::size_t block_size = 32 * KiB + 8;  // Too long to be served.
 
 // Private memory that this process reaches through an endpoint to itself.
 struct BlockPool {
@@ -243,7 +243,7 @@ TEST_F(Batching, ScatterListSpansWindowsAndMovesNothingIfOnePieceIsRefused)
                                                  remotes.data(), keys.data(), nullptr, nullptr,
                                                  2 * count, nullptr);
             };
-            lengths.back() = MiB;
+            lengths.back() = count * block_size;
             EXPECT_EQ(put_all(), UCS_ERR_INVALID_ADDR);
             EXPECT_TRUE(logged_once("out of bounds"));
             EXPECT_FALSE(pool.shows(0, 0));

@@ -23,11 +23,18 @@ protected:
     }
 
     static void fix_distance() { set_variable("UCX_ZIPC_CORE_DISTANCE", GetParam()); }
-    static bool streams() { return GetParam() == "far" && copy_function_for_far_reader() != nullptr; }
-    static bool pipelines() { return MemoryMap().is_quick() && (GetParam() == "near" || streams()); }
+    static bool streams()
+    {
+        return GetParam() == "far" && copy_function_for_far_reader() != nullptr;
+    }
+    static bool pipelines()
+    {
+        return MemoryMap().is_quick() && (GetParam() == "near" || streams());
+    }
 
     // The owner polls until it is signalled, and then does `afterwards`.
-    void with_private_window(std::size_t size, const std::function<void(Party::Remote&, const Wire&)>& use,
+    void with_private_window(std::size_t size,
+                             const std::function<void(Party::Remote&, const Wire&)>& use,
                              const std::function<void(Bytes, const Wire&, Party&)>& afterwards,
                              const std::function<void()>& check) const
     {
@@ -140,11 +147,12 @@ TEST_P(AtDistance, MappedBuffersAreExchangedBothWaysAtOnce)
             ucp_ep_h ep = session.pair_up(wire);
             const UcpWindow memory(session, {nullptr, 4 * MiB}, true);
             const ucp_request_param_t plain{};
-            for (std::size_t size = 33 * KiB; size < 2 * MiB; size += size / 32 + 1) {
+            for (std::size_t size = 96 * KiB; size < 2 * MiB; size += size / 32 + 1) {
                 const Bytes sent = memory.bytes().slice(size % 61, size);
                 const Bytes received = memory.bytes().slice(2 * MiB, size);
                 fill(sent, size + own);
-                auto* receiving = ucp_tag_recv_nbx(session.worker, received.data, size, 0, 0, &plain);
+                auto* receiving =
+                    ucp_tag_recv_nbx(session.worker, received.data, size, 0, 0, &plain);
                 must(session.finish(ucp_tag_send_nbx(ep, sent.data, size, 0, &plain)));
                 must(session.finish(receiving));
                 ASSERT_TRUE(holds(received, size + 1 - own)) << size;

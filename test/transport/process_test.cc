@@ -98,8 +98,8 @@ TEST_F(Process, UnreachablePeersAreRefusedWithTheCause)
         for (const auto part : {&UctAddress::device, &UctAddress::iface}) {
             EXPECT_FALSE(is_reachable(session, with_flipped(part, 1)));
             EXPECT_FALSE(is_reachable(session, with_flipped(part, 0)));
-            EXPECT_TRUE(logged_once("wire version 4"));
-            expect_refusal(with_flipped(part, 0), "wire version 4");
+            EXPECT_TRUE(logged_once("wire version 7"));
+            expect_refusal(with_flipped(part, 0), "wire version 7");
         }
         expect_refusal(with_flipped(&UctAddress::device, 1), "another host");
         expect_refusal(with_flipped(&UctAddress::iface, 1), "has exited");

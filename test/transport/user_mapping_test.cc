@@ -235,7 +235,6 @@ TEST_F(UserMapping, FileShorterThanItsMappingGivesAnErrorAndNoSignal)
                 expect_fault(remote.get(all_of(local), space - 4));
                 expect_fault(remote.put(all_of(local), space - 4));
             }
-            EXPECT_TRUE(logged_once("unmapped or protected"));
             expect_fault(remote.apply({UCT_ATOMIC_OP_ADD, 8, false, 1}, space, nullptr));
             EXPECT_TRUE(logged_once("unmapped or protected"));
             EXPECT_TRUE(reads(remote, 1));

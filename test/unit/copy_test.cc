@@ -88,7 +88,8 @@ TEST(Loops, CopyExactlyTheirRangeAtAnyAlignment)
             to.arm(0);
             fill(from, round + 1);
             copy(to.inner.data, {from.data, size});
-            ASSERT_TRUE(to.has_only(round + 1)) << "loop " << &copy - loops.data() << ", size " << size;
+            ASSERT_TRUE(to.has_only(round + 1))
+                << "loop " << &copy - loops.data() << ", size " << size;
         }
     }
 }

@@ -13,11 +13,15 @@ TEST(DistanceMeter, FollowsTheLoadTimesButNoSingleOne)
 {
     const host::ConnectionControl control{};
     host::DistanceMeter meter(control, std::nullopt);
-    for (const auto& [time, distance] :
-         {std::pair{25ns, CoreDistance::medium}, {30ns, CoreDistance::near},
-          {9000ns, CoreDistance::near}, {20ns, CoreDistance::near}, {30ns, CoreDistance::near},
-          {170ns, CoreDistance::near}, {190ns, CoreDistance::far}, {-500ns, CoreDistance::far},
-          {80ns, CoreDistance::medium}}) {
+    for (const auto& [time, distance] : {std::pair{25ns, CoreDistance::medium},
+                                         {30ns, CoreDistance::near},
+                                         {9000ns, CoreDistance::near},
+                                         {20ns, CoreDistance::near},
+                                         {30ns, CoreDistance::near},
+                                         {170ns, CoreDistance::near},
+                                         {190ns, CoreDistance::far},
+                                         {-500ns, CoreDistance::far},
+                                         {80ns, CoreDistance::medium}}) {
         meter.note_load_time(time);
         EXPECT_EQ(meter.last(), distance) << time.count();
     }

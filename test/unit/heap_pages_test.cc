@@ -21,7 +21,8 @@ TEST(FreePages, AgreeWithAListOfFlagsAfterEveryStep)
         std::vector<char> is_free(size);
         const auto any_run = [&] {
             const std::size_t first = random() % size;
-            return Pages{first, random() % (1 + std::min(size - first, std::size_t{2} << random() % 9))};
+            return Pages{first,
+                         random() % (1 + std::min(size - first, std::size_t{2} << random() % 9))};
         };
         for (int step = 0; step < 1000; ++step) {
             const Pages changed = any_run();
@@ -37,9 +38,11 @@ TEST(FreePages, AgreeWithAListOfFlagsAfterEveryStep)
             const Pages asked = any_run();
             const char* begin = is_free.data() + asked.first;
             const char* end = begin + asked.count;
-            const auto last = std::find(std::reverse_iterator(end), std::reverse_iterator(begin), frees);
+            const auto last =
+                std::find(std::reverse_iterator(end), std::reverse_iterator(begin), frees);
             ASSERT_EQ(pages.bits().count(asked), std::count(begin, end, 1));
-            ASSERT_EQ(pages.bits().find(frees, asked), std::find(begin, end, frees) - is_free.data());
+            ASSERT_EQ(pages.bits().find(frees, asked),
+                      std::find(begin, end, frees) - is_free.data());
             ASSERT_EQ(pages.bits().find_last(frees, asked), last.base() - is_free.data());
         }
     }

@@ -8,7 +8,8 @@ std::array<const char*, all_copy_loops.size() + 2> copy_loop_names{"portable", "
                                                                    "avx512",   "auto",     nullptr};
 
 // In the order of CoreDistance, then "auto".
-std::array<const char*, core_distance_names.size() + 2> distance_choices{"near", "medium", "far", "auto", nullptr};
+std::array<const char*, core_distance_names.size() + 2> distance_choices{"near", "medium", "far",
+                                                                         "auto", nullptr};
 
 constexpr std::size_t default_split_threshold = 1 * MiB;
 
@@ -45,7 +46,8 @@ ucs_config_field_t* Config::fields()
          "they fail if it is empty.",
          offsetof(Config, hugetlb_mode), UCS_CONFIG_TYPE_TERNARY},
         {"CORE_DISTANCE", "auto",
-         "How far peers' cores are, which decides how bytes are copied to them. \"auto\" measures it\n"
+         "How far peers' cores are, which decides how bytes are copied to them. \"auto\" measures "
+         "it\n"
          "for each connection, as it runs.",
          offsetof(Config, distance), UCS_CONFIG_TYPE_ENUM(distance_choices.data())},
         {},
@@ -72,7 +74,9 @@ Result<Settings> Config::settings() const
                     hugetlb_mode == UCS_NO    ? HugePages::never
                     : hugetlb_mode == UCS_YES ? HugePages::required
                                               : HugePages::if_available,
-distance < core_distance_names.size() ? std::optional(static_cast<CoreDistance>(distance)) : std::nullopt};
+                    distance < core_distance_names.size()
+                        ? std::optional(static_cast<CoreDistance>(distance))
+                        : std::nullopt};
 }
 
 }  // namespace zipc::host

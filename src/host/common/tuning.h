@@ -130,7 +130,8 @@ constexpr auto max_sleep = 50ms;
 
 // The part of a ring's bulk area that is in use. An idle connection has the first. A busy one gets
 // from the second up to the third, and more only while its receiver lags. A ring that is
-// twice the L2 cache is the fastest: the receiver has let go of each line before it is written again.
+// twice the L2 cache is the fastest: the receiver has let go of each line before it is written
+// again.
 constexpr std::size_t idle_ring_window = 6 * KiB;
 constexpr std::size_t min_busy_ring_window = 64 * KiB;
 constexpr std::size_t usual_ring_window = 1 * MiB;

@@ -27,7 +27,10 @@ public:
     // While one lives, ending any window waits. A thread has one at a time.
     class Hold {
     public:
-        explicit Hold(OwnWindows& windows) : table_(windows.table_), map_(windows.map_), lock_(windows.in_use_) {}
+        explicit Hold(OwnWindows& windows)
+            : table_(windows.table_), map_(windows.map_), lock_(windows.in_use_)
+        {
+        }
 
         [[nodiscard]] bool lists(WindowName name) const noexcept
         {
@@ -54,7 +57,9 @@ public:
         const std::shared_lock<WriterFirstLock> lock_;
     };
 
-    OwnWindows(const WindowTable& table, const MemoryMap& map) noexcept : table_(table), map_(map) {}
+    OwnWindows(const WindowTable& table, const MemoryMap& map) noexcept : table_(table), map_(map)
+    {
+    }
 
     // Call it after taking a window off the table.
     void wait_for_holds() { const std::lock_guard nobody_inside(in_use_); }

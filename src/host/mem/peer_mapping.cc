@@ -37,7 +37,8 @@ std::optional<Result<PeerMapping>> PeerMapping::open_directly(const LocalProcess
     if (!allocation) {
         return std::nullopt;
     }
-    for (const std::string& label : {process.label("memory", owner.id(), raw(id)), heap_label_of(window)}) {
+    for (const std::string& label :
+         {process.label("memory", owner.id(), raw(id)), heap_label_of(window)}) {
         const Descriptor file = open_peer_memfd(owner.rpc().pid(), allocation->file, label);
         if (file.valid() && has_label(file, label)) {
             return of_allocation(window, file, allocation->range, registered->backing_slot);

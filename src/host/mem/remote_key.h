@@ -25,7 +25,8 @@ public:
     // False only the first time. Each rendezvous unpacks a key of its own.
     [[nodiscard]] bool note_get() noexcept
     {
-        return likely(has_served_get_.load(std::memory_order_relaxed)) || has_served_get_.exchange(true);
+        return likely(has_served_get_.load(std::memory_order_relaxed)) ||
+               has_served_get_.exchange(true);
     }
 
     // The pointer stays valid until the key is released.

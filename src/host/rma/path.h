@@ -53,8 +53,8 @@ constexpr bool is_short_enough_to_serve(const Operation& operation) noexcept
 // Many small pieces cost less in one system call, which the target can share.
 constexpr bool is_worth_pipelining(const Operation& operation) noexcept
 {
-    return !is_short_enough_to_serve(operation) &&
-           (operation.batch_length <= operation.length || operation.length > tuning::max_served_batch);
+    return !is_short_enough_to_serve(operation) && (operation.batch_length <= operation.length ||
+                                                    operation.length > tuning::max_served_batch);
 }
 
 // The one place where a path is chosen. The mapped and the kernel path have to wait until no

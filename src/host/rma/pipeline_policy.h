@@ -7,12 +7,15 @@
 
 namespace zipc::host {
 
-// A long transfer to private memory may be *pipelined*: it goes through the request ring, where both
-// cores copy at once. That loses badly if the target has turned to computing, which nothing can
-// foretell. So each stall pauses pipelining, for twice as long as the one before.
+// A long transfer to private memory may be *pipelined*: it goes through the request ring, where
+// both cores copy at once. That loses badly if the target has turned to computing, which nothing
+// can foretell. So each stall pauses pipelining, for twice as long as the one before.
 class PipelinePolicy {
 public:
-    [[nodiscard]] bool is_paused(Clock::time_point now) const noexcept { return now < paused_until_; }
+    [[nodiscard]] bool is_paused(Clock::time_point now) const noexcept
+    {
+        return now < paused_until_;
+    }
 
     // Whether requests of a pipelined transfer are in flight, and none has stalled.
     [[nodiscard]] bool is_flowing() const noexcept { return is_flowing_; }

@@ -43,7 +43,8 @@ void RequestSender::send_copy(WorkIndex work, Direction direction, Bytes local, 
     request->unpack = unpack;
     if (local.size > RequestRing::max_inline) {
         const std::uint64_t start = bulk_start(local.size);
-        const auto offset = static_cast<std::uint32_t>(bulk_offset(start) + (is_wide() ? RequestRing::bulk_size : 0));
+        const auto offset = static_cast<std::uint32_t>(bulk_offset(start) +
+                                                       (is_wide() ? RequestRing::bulk_size : 0));
         std::memcpy(ring().slot_at(sent_).bytes.data(), &offset, sizeof(offset));
         request->bulk_end = bulk_used_ = start + round_up(local.size, cache_line);
     }
@@ -92,10 +93,11 @@ void RequestSender::publish(InFlight& request, const Key& key, unsigned flags)
     constexpr std::uint32_t length_bits = (1U << 24U) - 1;
     const bool has_connection = key.connection.id != WindowId::none;
     RequestRing::Slot& slot = ring().slot_at(sent_);
-    slot.request = {key.window.id, request.remote.base, key.window.slot,
-                    static_cast<std::uint32_t>(request.remote.length) & length_bits,
-                    static_cast<std::uint8_t>(
-                        raw(request.verb) | flags | (has_connection ? RequestRing::with_connection : 0U))};
+    slot.request = {
+        key.window.id, request.remote.base, key.window.slot,
+        static_cast<std::uint32_t>(request.remote.length) & length_bits,
+        static_cast<std::uint8_t>(raw(request.verb) | flags |
+                                  (has_connection ? RequestRing::with_connection : 0U))};
     if (unlikely(has_connection)) {
         slot.connection = key.connection;
     }
@@ -190,7 +192,8 @@ void RequestSender::choose_bulk_area() noexcept
     }
 }
 
-// Before Linux 6.11 the target would have to check each page, which costs what the kernel path does.
+// Before Linux 6.11 the target would have to check each page, which costs what the kernel path
+// does.
 bool RequestSender::may_pipeline(std::size_t length) noexcept
 {
     const bool is_faster = distance_.should_stream(length) ? length < tuning::max_far_pipeline
@@ -245,11 +248,7 @@ void RequestSender::fail(const InFlight& request, ucs_status_t status)
     const Peer& target = connection_.peer();
     const Range remote = request.remote;
     const Error error =
-        status == UCS_ERR_INVALID_ADDR
-            ? failure(status,
-                      "%zu bytes at 0x%llx in pid %d are unmapped or protected; "
-                      "keep them mapped until the operation ends",
-                      remote.length, raw(remote.base), target.rpc().pid())
+        status == UCS_ERR_INVALID_ADDR ? target.explain(EFAULT, remote)
         : request.is_revocable
             ? revoked_key()
             : failure(UCS_ERR_INVALID_PARAM,

@@ -14,9 +14,13 @@ namespace zipc::host {
 // buffers, when it collects a response. Failures go to the send queue, at the index that was given.
 class RequestSender {
 public:
-    RequestSender(const Connection& connection, DistanceMeter& distance, WorkerState& worker, SendQueue& queue,
-                  Counters& counters) noexcept
-        : connection_(connection), distance_(distance), worker_(worker), queue_(queue), counters_(counters)
+    RequestSender(const Connection& connection, DistanceMeter& distance, WorkerState& worker,
+                  SendQueue& queue, Counters& counters) noexcept
+        : connection_(connection),
+          distance_(distance),
+          worker_(worker),
+          queue_(queue),
+          counters_(counters)
     {
     }
     RequestSender(const RequestSender&) = delete;

@@ -108,7 +108,8 @@ Path RmaSender::path_for(const Operation& operation, const PeerMapping* mapping,
     const bool is_short = is_short_enough_to_serve(operation);
     target.is_polling = target.has_kernel_path && is_short && !target.has_requests_in_flight &&
                         connection_.target_is_polling();
-    target.suits_pipeline = target.has_kernel_path && is_worth_pipelining(operation) && tried != nullptr && tried->form == Form::zero_copy &&
+    target.suits_pipeline = target.has_kernel_path && is_worth_pipelining(operation) &&
+                            tried != nullptr && tried->form == Form::zero_copy &&
                             shared_copy_.is_allowed() && requests_.may_pipeline(operation.length);
     if (unlikely(is_unmapped_copy && !target.has_kernel_path)) {
         explain_served_path();
@@ -191,8 +192,8 @@ void RmaSender::copy_batch(PeerMapping* mapping)
         Copier& copier = worker_.runtime.copier;
         ChunkCopier copy(work.direction, pieces, connection_.peer(), mapping,
                          copier.loop_for(pieces, run), ChunkCopier::LocalCheck::none);
-        const bool swaps = work.direction == Direction::get && mapping != nullptr &&
-                           expects_swap(batch_.length);
+        const bool swaps =
+            work.direction == Direction::get && mapping != nullptr && expects_swap(batch_.length);
         sent_key_at_.reset();
         is_shared = work.form == Form::zero_copy && first >= one_by_one_until_ &&
                     (swaps || shared_copy_.is_worth_offering(batch_.length));

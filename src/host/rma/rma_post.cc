@@ -6,7 +6,8 @@
 
 namespace zipc::host {
 
-RmaSender::RmaSender(WorkerState& worker, const Connection& connection, DistanceMeter& distance, Counters& counters)
+RmaSender::RmaSender(WorkerState& worker, const Connection& connection, DistanceMeter& distance,
+                     Counters& counters)
     : worker_(worker),
       connection_(connection),
       distance_(distance),

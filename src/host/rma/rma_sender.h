@@ -15,7 +15,8 @@ class RmaSender {
 public:
     enum class Timing { at_once, may_batch };
 
-    RmaSender(WorkerState& worker, const Connection& connection, DistanceMeter& distance, Counters& counters);
+    RmaSender(WorkerState& worker, const Connection& connection, DistanceMeter& distance,
+              Counters& counters);
     RmaSender(const RmaSender&) = delete;
     RmaSender& operator=(const RmaSender&) = delete;
     ~RmaSender() = default;

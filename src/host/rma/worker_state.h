@@ -9,11 +9,13 @@ namespace zipc::host {
 struct WorkerState {
     static constexpr std::size_t max_buffered = RequestRing::max_length;
 
-    WorkerState(Runtime& shared_runtime, std::function<void()> serve, std::function<bool(ProcessId, std::size_t)> swap)
+    WorkerState(Runtime& shared_runtime, std::function<void()> serve,
+                std::function<bool(ProcessId, std::size_t)> swap)
         : runtime(shared_runtime),
           batching(runtime.copier),
           mappings(runtime.importer, counters),
-          serve_peers(std::move(serve)), swap_with(std::move(swap))
+          serve_peers(std::move(serve)),
+          swap_with(std::move(swap))
     {
     }
 

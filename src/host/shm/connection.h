@@ -25,7 +25,10 @@ public:
     {
         return ConnectionLayout::bulk_area_of(memory_);
     }
-    [[nodiscard]] Bytes wide_area() const noexcept { return ConnectionLayout::wide_area_of(memory_); }
+    [[nodiscard]] Bytes wide_area() const noexcept
+    {
+        return ConnectionLayout::wide_area_of(memory_);
+    }
     [[nodiscard]] Peer& peer() const noexcept { return *peer_; }
 
     // Either way round, since the target may be in another time namespace.

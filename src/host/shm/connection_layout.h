@@ -59,7 +59,8 @@ struct ConnectionLayout {
     }
     static Bytes bulk_area_of(const Mapping& connection) noexcept
     {
-        return {connection.data() + bulk_offset(), connection.size() - bulk_offset() - wide_area_of(connection).size};
+        return {connection.data() + bulk_offset(),
+                connection.size() - bulk_offset() - wide_area_of(connection).size};
     }
     static Bytes wide_area_of(const Mapping& connection) noexcept
     {

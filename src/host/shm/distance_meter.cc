@@ -10,7 +10,7 @@ namespace zipc::host {
 void DistanceMeter::look() noexcept
 {
     bytes_until_look_ = tuning::bytes_between_distance_looks;
-    __sync_synchronize();  // Earlier stores must not be in the way.
+    __sync_synchronize();             // Earlier stores must not be in the way.
     static_cast<void>(Clock::now());  // The clock's own data may have left the cache.
     const auto first = Clock::now();
     const auto second = Clock::now();

@@ -27,7 +27,8 @@ public:
         if (length < tuning::min_streamed_copy) {
             return false;
         }
-        bytes_until_look_ -= static_cast<std::int64_t>(std::min(length, tuning::bytes_between_distance_looks));
+        bytes_until_look_ -=
+            static_cast<std::int64_t>(std::min(length, tuning::bytes_between_distance_looks));
         if (unlikely(bytes_until_look_ <= 0)) {
             look();
         }

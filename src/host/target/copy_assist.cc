@@ -35,7 +35,8 @@ CopyAssist::Turn CopyAssist::copy_parts(Runtime& runtime, std::size_t budget, st
         return Turn::finished;
     }
     const Pieces pieces(pieces_.data(), pieces_.size());
-    const CopyFunction stream = description_.is_swap != 0 ? copy_function_for_far_reader() : nullptr;
+    const CopyFunction stream =
+        description_.is_swap != 0 ? copy_function_for_far_reader() : nullptr;
     ChunkCopier copier(
         opposite(description_.direction), pieces, *initiator_, lease ? &**lease : nullptr,
         stream != nullptr ? stream : runtime.copier.loop_for(pieces, description_.run),

@@ -133,7 +133,8 @@ bool Poller::swap_with(ProcessId peer, std::size_t budget)
 {
     answer_doorbell();
     const auto offering = std::find_if(active_.begin(), active_.end(), [peer](const auto& each) {
-        return each->polling.has_rma && each->initiator().process == peer && each->assist.has_offer();
+        return each->polling.has_rma && each->initiator().process == peer &&
+               each->assist.has_offer();
     });
     if (offering == active_.end()) {
         return false;

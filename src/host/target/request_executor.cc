@@ -21,7 +21,10 @@ T argument_in(const RequestRing::Slot& slot) noexcept
 // Carries out a run of requests, and checks a page only once for all of them.
 class RequestRun {
 public:
-    RequestRun(const OwnWindows::Hold& hold, RequestRing& ring, Bytes wide_area) : hold_(hold), ring_(ring), wide_area_(wide_area) {}
+    RequestRun(const OwnWindows::Hold& hold, RequestRing& ring, Bytes wide_area)
+        : hold_(hold), ring_(ring), wide_area_(wide_area)
+    {
+    }
 
     ucs_status_t carry_out(const RequestRing::Request& request, RequestRing::Slot& slot) noexcept
     {
@@ -78,7 +81,8 @@ private:
         return UCS_OK;
     }
 
-    ucs_status_t copy(const RequestRing::Request& request, RequestRing::Slot& slot, Bytes target) noexcept
+    ucs_status_t copy(const RequestRing::Request& request, RequestRing::Slot& slot,
+                      Bytes target) noexcept
     {
         std::byte* data = slot.bytes.data();
         if (target.size > RequestRing::max_inline) {

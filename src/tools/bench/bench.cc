@@ -56,22 +56,67 @@ Round run_round(const Trial& trial, const Installation& installation, std::size_
     return std::move(result.timings);
 }
 
-Round medians_of(const std::vector<Round>& rounds)
+using Rounds = std::array<std::vector<Round>, contenders.size()>;
+
+// Of one operation and size, in those of the rounds that ran it at this distance.
+std::optional<Timing> median_of(const std::vector<Round>& rounds, std::size_t index,
+                                CoreDistance distance)
 {
-    Round medians = rounds.front();
-    for (std::size_t index = 0; index < medians.size(); ++index) {
-        for (const auto figure : {&Timing::latency_seconds, &Timing::bytes_per_second}) {
-            std::vector<double> values;
-            values.reserve(rounds.size());
-            for (const Round& round : rounds) {
-                values.push_back(round[index].*figure);
-            }
-            std::sort(values.begin(), values.end());
-            medians[index].*figure =
-                (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+    Round alike;
+    for (const Round& round : rounds) {
+        if (round[index].distance == distance) {
+            alike.push_back(round[index]);
         }
     }
-    return medians;
+    if (alike.empty()) {
+        return std::nullopt;
+    }
+    Timing median = alike.front();
+    for (const auto figure : {&Timing::latency_seconds, &Timing::bytes_per_second}) {
+        std::sort(alike.begin(), alike.end(), [figure](const Timing& left, const Timing& right) {
+            return left.*figure < right.*figure;
+        });
+        median.*figure =
+            (alike[alike.size() / 2].*figure + alike[(alike.size() - 1) / 2].*figure) / 2;
+    }
+    return median;
+}
+
+// Gives each contender the timings that all of them have.
+std::vector<Comparison::Contender> like_with_like(const Rounds& rounds)
+{
+    std::vector<Comparison::Contender> all(contenders.size());
+    for (const CoreDistance distance : {CoreDistance::near, CoreDistance::far}) {
+        for (std::size_t index = 0; index < rounds[0][0].size(); ++index) {
+            Round medians;
+            for (const std::vector<Round>& own : rounds) {
+                if (const std::optional<Timing> median = median_of(own, index, distance)) {
+                    medians.push_back(*median);
+                }
+            }
+            for (std::size_t at = 0; medians.size() == all.size() && at < all.size(); ++at) {
+                all[at].transports = contenders.at(at);
+                all[at].timings.push_back(medians[at]);
+            }
+        }
+    }
+    return all;
+}
+
+void add_round(Rounds& rounds, const Trial& trial, const Installation& installation)
+{
+    const std::size_t round = rounds[0].size();
+    for (std::size_t turn = 0; turn < contenders.size(); ++turn) {
+        const std::size_t contender = (round + turn) % contenders.size();  // None is always first.
+        std::cerr << ' ' << contenders.at(contender);
+        try {
+            rounds.at(contender).push_back(run_round(trial, installation, contender));
+        } catch (...) {
+            std::cerr << '\n';
+            throw;
+        }
+    }
+    std::cerr << '\n';
 }
 
 }  // namespace
@@ -92,27 +137,37 @@ Comparison compare(const BenchOptions& options)
     }
     trial.sizes.push_back(options.max_size);
 
-    std::array<std::vector<Round>, contenders.size()> rounds;
-    for (unsigned round = 0; round < options.rounds; ++round) {
-        std::cerr << "Round " << round + 1 << " of " << options.rounds << ':';
-        for (std::size_t turn = 0; turn < contenders.size(); ++turn) {
-            const std::size_t contender =
-                (round + turn) % contenders.size();  // None is always first.
-            std::cerr << ' ' << contenders.at(contender);
-            try {
-                rounds.at(contender).push_back(run_round(trial, installation, contender));
-            } catch (...) {
-                std::cerr << '\n';
-                throw;
-            }
+    // If the distance keeps changing, it takes more rounds until every size has been compared.
+    constexpr unsigned max_extra_rounds = 8;
+    const std::size_t rows = trial.operations.size() * trial.sizes.size();
+    Rounds rounds;
+    for (unsigned round = 1; round <= options.rounds + max_extra_rounds; ++round) {
+        std::cerr << "Round " << round << " of " << std::max(round, options.rounds) << ':';
+        add_round(rounds, trial, installation);
+        comparison.contenders = like_with_like(rounds);
+        if (round >= options.rounds &&
+            comparison.at_usual_distance().contenders[0].timings.size() == rows) {
+            return comparison;
         }
-        std::cerr << '\n';
     }
-    for (std::size_t contender = 0; contender < contenders.size(); ++contender) {
-        comparison.contenders.push_back(
-            {contenders.at(contender), medians_of(rounds.at(contender))});
+    throw std::runtime_error(
+        "the distance between the two cores never held still; try again with more --rounds");
+}
+
+Comparison Comparison::at_usual_distance() const
+{
+    const Round& all = contenders[0].timings;
+    const auto is_near = [](const Timing& timing) { return timing.distance == CoreDistance::near; };
+    const bool near =
+        2 * static_cast<std::size_t>(std::count_if(all.begin(), all.end(), is_near)) >= all.size();
+    Comparison part{std::string(near ? "Near" : "Far") + " cores, " + conditions, {}};
+    for (const Contender& contender : contenders) {
+        part.contenders.push_back({contender.transports, {}});
+        std::copy_if(contender.timings.begin(), contender.timings.end(),
+                     std::back_inserter(part.contenders.back().timings),
+                     [&](const Timing& timing) { return is_near(timing) == near; });
     }
-    return comparison;
+    return part;
 }
 
 std::string as_text(const Comparison& comparison)
@@ -126,9 +181,10 @@ std::string as_text(const Comparison& comparison)
     };
     const auto ratio = [](double value) { return in_units(value, 1, std::array{"x"}); };
 
-    text << comparison.conditions << "\n\n";
-    write_row(
-        {"", "size", "latency", "best stock", "speed-up", "bandwidth", "best stock", "speed-up"});
+    text << comparison.conditions
+         << "\nNear cores share a last-level cache, and far ones do not.\n\n";
+    write_row({"", "size", "cores", "latency", "best stock", "speed-up", "bandwidth", "best stock",
+               "speed-up"});
     const Round& ours = comparison.contenders.front().timings;
     for (std::size_t index = 0; index < ours.size(); ++index) {
         Timing best = comparison.contenders.back().timings[index];
@@ -141,9 +197,9 @@ std::string as_text(const Comparison& comparison)
         }
         const Timing& own = ours[index];
         write_row({operation_names.at(raw(own.operation)), as_size(static_cast<double>(own.size)),
-                   as_time(own.latency_seconds), as_time(best.latency_seconds),
-                   ratio(best.latency_seconds / own.latency_seconds), as_rate(own.bytes_per_second),
-                   as_rate(best.bytes_per_second),
+                   distance_names.at(raw(*own.distance)), as_time(own.latency_seconds),
+                   as_time(best.latency_seconds), ratio(best.latency_seconds / own.latency_seconds),
+                   as_rate(own.bytes_per_second), as_rate(best.bytes_per_second),
                    ratio(own.bytes_per_second / best.bytes_per_second)});
     }
     return text.str();

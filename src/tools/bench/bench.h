@@ -17,9 +17,13 @@ inline constexpr std::array operation_names{"get", "put"};
 
 struct Comparison {
     struct Contender {
-        std::string transports;       // UCX_TLS.
-        std::vector<Timing> timings;  // Medians, of the same operations and sizes for each.
+        std::string transports;  // UCX_TLS.
+        std::vector<Timing>
+            timings;  // Medians, of the same operations, sizes and distances for each.
     };
+
+    // The part of it at the distance that has the most timings.
+    [[nodiscard]] Comparison at_usual_distance() const;
 
     std::string conditions;
     std::vector<Contender> contenders;  // zipc first.

@@ -37,7 +37,8 @@ public:
             time = (std::chrono::steady_clock::now() - start) / trips;
         }
         std::sort(times.begin(), times.end());
-        return times[times.size() / 2] <= longest_near_trip ? CoreDistance::near : CoreDistance::far;
+        return times[times.size() / 2] <= longest_near_trip ? CoreDistance::near
+                                                            : CoreDistance::far;
     }
 
 private:

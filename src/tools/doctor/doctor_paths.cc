@@ -45,6 +45,7 @@ public:
           diagnosis_(diagnosis)
     {
         forced_.push_back({"UCX_TLS", "zipc,self"});
+        forced_.push_back({"UCX_ZIPC_CORE_DISTANCE", "medium"});  // Or no path is certain.
     }
 
     bool check_module()

@@ -32,9 +32,11 @@ TrialResult run_trial(const Trial& trial, std::vector<Variable> variables)
     }
     for (const std::string& line : result.transcript.tagged(finding_tag)) {
         unsigned operation = 0;
+        int distance = -1;
         Timing& timing = result.timings.emplace_back();
         std::istringstream(line) >> operation >> timing.size >> timing.latency_seconds >>
-            timing.bytes_per_second;
+            timing.bytes_per_second >> distance;
+        timing.distance = distance < 0 ? std::nullopt : std::optional(CoreDistance(distance));
         timing.operation = Operation{operation};
     }
     return result;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tools/common/child.h"
+#include "tools/common/core_distance.h"
 #include "tools/common/found_ucx.h"
 #include "tools/common/readings.h"
 
@@ -24,6 +25,7 @@ struct Timing {
     std::size_t size;
     double latency_seconds;  // Of one operation and a flush.
     double bytes_per_second;
+    std::optional<CoreDistance> distance;  // Nothing if it changed meanwhile.
 };
 
 struct TrialResult {

@@ -29,6 +29,7 @@ struct MeetingPlace {
         std::array<std::byte, 256 * KiB> bytes;
     };
 
+    DistanceProbe probe;
     std::atomic<std::uint64_t> arrivals;
     std::array<Note, 2> notes;
     std::array<Address, 2> windows;
@@ -188,16 +189,28 @@ private:
             copy(window_.data, {due.data(), size});
         }
         meet();
-        if (role_ == Role::initiator) {
-            time(operation, window_.slice(0, size));
-        }
+        const CoreDistance before = distance();
+        const Timing timing =
+            role_ == Role::initiator ? time(operation, window_.slice(0, size)) : Timing{};
         meet();
+        const std::optional<CoreDistance> steady = if_steady(before, distance());
+        if (role_ == Role::initiator) {
+            std::cout << finding_tag << raw(operation) << ' ' << size << ' '
+                      << timing.latency_seconds << ' ' << timing.bytes_per_second << ' '
+                      << (steady ? static_cast<int>(*steady) : -1) << std::endl;
+        }
         Blob found(size);
         copy(found.data(), {window_.data, size});
         require(found == due);
     }
 
-    void time(Operation operation, Bytes local)
+    CoreDistance distance()
+    {
+        using Side = DistanceProbe::Side;
+        return place_.probe.measure(role_ == Role::initiator ? Side::first : Side::second);
+    }
+
+    Timing time(Operation operation, Bytes local)
     {
         const auto seconds_for = [&](std::size_t in_flight) {
             return seconds_for_one(trial_.seconds, [&] {
@@ -210,8 +223,7 @@ private:
         const double latency = seconds_for(1);
         const std::size_t many = std::clamp<std::size_t>(16 * MiB / local.size, 1, 64);
         const double rate = static_cast<double>(many * local.size) / seconds_for(many);
-        std::cout << finding_tag << raw(operation) << ' ' << local.size << ' ' << latency << ' '
-                  << rate << std::endl;
+        return {operation, local.size, latency, rate, std::nullopt};
     }
 
     void count_up()
