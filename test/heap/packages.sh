@@ -21,12 +21,13 @@ for address in array.ctypes.data, tensor.data_ptr():
 END
 
 # outcomes NAME PREFIX...: writes a line for each test to NAME.txt. A test may fail on both heaps.
+# Those of f2py need meson, and without it fail to load on both.
 outcomes() {
     local on_loopback=("$source_dir/contrib/loopback.sh" "${@:2}")
     "${on_loopback[@]}" /usr/bin/python3 -m test -j3 --timeout 900 --junit-xml "$1-cpython.xml" \
         test_multiprocessing_{fork,forkserver,spawn} >"$1-cpython.log" 2>&1 &
     OPENBLAS_NUM_THREADS=1 "${on_loopback[@]}" "$python" -B -m pytest -q -p no:cacheprovider -m 'not slow' \
-        --junit-xml "$1-numpy.xml" --pyargs numpy >"$1-numpy.log" 2>&1 || true
+        --continue-on-collection-errors --junit-xml "$1-numpy.xml" --pyargs numpy >"$1-numpy.log" 2>&1 || true
     wait
     "$python" - "$1"-{cpython,numpy}.xml <<'END' | sort >"$1.txt"
 import re, sys, xml.etree.ElementTree as tree

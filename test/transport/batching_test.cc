@@ -99,6 +99,7 @@ TEST_F(Batching, RunsOfEveryLengthTakeFewSystemCallsUnlessTurnedOff)
     for (const bool batches : {true, false}) {
         run_alone([this, batches] {
             set_variable("UCX_ZIPC_BATCH", batches ? "Yes" : "N");
+            set_variable("UCX_ZIPC_HELPERS", "0");  // Each of their parts is a call.
             std::size_t pieces = 0;
             for (const std::size_t count :
                  {31, 32, 33, 64, 65, 255, 256, 257, 1023, 1024, 1025, 2500}) {
@@ -223,6 +224,7 @@ TEST_F(Batching, ScatterListSpansWindowsAndMovesNothingIfOnePieceIsRefused)
 {
     run_alone([this] {
         constexpr std::size_t count = 100;
+        set_variable("UCX_ZIPC_HELPERS", "0");
         {
             BlockPool pool(count);
             const UctWindow window(pool.session, Backing::allocated, count * block_size);

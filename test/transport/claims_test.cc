@@ -127,6 +127,29 @@ TEST_F(Claims, RegisteringAndPackingTouchNoPage)
 }
 
 // UCP's handlers take no lock of their own.
+TEST_F(Claims, OnlyAKeysLaterGetsMayEndWithinTheirCalls)
+{
+    run_alone([] {
+        UctSession session;
+        const UctWindow window(session, Backing::allocated, KiB);
+        fill(window.bytes().slice(0, KiB), 1);
+        uct_ep_h ep = session.connect(session.address());
+        for (int key = 0; key < 3; ++key) {
+            const UctRemote remote(session, ep, window.offer());
+            Blob local(KiB);
+            std::array<CountedCompletion, 3> endings;
+            ASSERT_EQ(remote.start_get(all_of(local), 0, Layout::zcopy, endings.data()), UCS_INPROGRESS);
+            session.progress_until([&] { return endings[0].runs != 0; });
+            if (remote.start_get(all_of(local), 0, Layout::zcopy, &endings[1]) == UCS_INPROGRESS) {
+                session.progress_until([&] { return endings[1].runs != 0; });
+            }
+            fill(all_of(local), 0);
+            EXPECT_EQ(remote.start_get(all_of(local), 0, Layout::zcopy, &endings[2]), UCS_OK);
+            EXPECT_TRUE(holds(all_of(local), 1));
+        }
+    });
+}
+
 TEST_F(Claims, HandlersAndCompletionsRunOnlyInsideProgress)
 {
     run_alone([] {
