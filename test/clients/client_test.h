@@ -73,7 +73,7 @@ protected:
             run_shell(scratch(), std::string(has_heap ? "heap=--shared-heap" : "heap=") + R"sh(
             rm -rf reports && mkdir reports
             export UCX_TLS=zipc,self UCX_ZIPC_REPORT="$PWD/reports/%p.json"
-            on_loopback() { "$SOURCE/contrib/loopback.sh" timeout -k 5 100 ${heap:+"$ZIPC" run $heap} "$@" </dev/null; }
+            on_loopback() { "$SOURCE/contrib/loopback.sh" timeout -k 5 100 ${heap:+"$ZIPC" run $heap env -u UCX_PLUGIN_PATH} "$@" </dev/null; }
             )sh" + script),
             {},
             0};

@@ -138,7 +138,8 @@ TEST_F(Claims, OnlyAKeysLaterGetsMayEndWithinTheirCalls)
             const UctRemote remote(session, ep, window.offer());
             Blob local(KiB);
             std::array<CountedCompletion, 3> endings;
-            ASSERT_EQ(remote.start_get(all_of(local), 0, Layout::zcopy, endings.data()), UCS_INPROGRESS);
+            ASSERT_EQ(remote.start_get(all_of(local), 0, Layout::zcopy, endings.data()),
+                      UCS_INPROGRESS);
             session.progress_until([&] { return endings[0].runs != 0; });
             if (remote.start_get(all_of(local), 0, Layout::zcopy, &endings[1]) == UCS_INPROGRESS) {
                 session.progress_until([&] { return endings[1].runs != 0; });

@@ -198,8 +198,9 @@ void Exports::withdraw(Window& window) noexcept
     }
     // Revoked first, so that no inquiry can find it mappable after the look.
     window.listing_->revoke();
-    const bool may_be_mapped =
-        window.memory_.file.valid() || window.listing_->is(Sharing::mappable);
+    const bool may_be_mapped = window.memory_.file.valid() ||
+                               window.heap_segment_.id != HeapSegmentId::none ||
+                               window.listing_->is(Sharing::mappable);
     window.listing_.reset();
     lock.unlock();
     if (may_be_mapped) {
