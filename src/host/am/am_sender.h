@@ -80,10 +80,19 @@ private:
     }
     void refresh() noexcept { consumed_ = ring_.consumed.load(std::memory_order_acquire); }
 
+    // It varies, so that no buffer always meets the slow case that copy_cached() describes.
+    [[nodiscard]] std::size_t offset_in_page() const noexcept
+    {
+        constexpr std::size_t offsets = 15;
+        return (1 + next_slot_ % offsets) * cache_line;
+    }
+
     void place_in_bulk(std::size_t length) noexcept
     {
         const std::uint32_t start = next_bulk_;
-        next_bulk_ += round_up(length, cache_line);
+        next_bulk_ = window_ >= tuning::min_window_for_gaps
+                         ? round_up(start + length, 4 * KiB) + offset_in_page()
+                         : start + round_up(length, cache_line);
         if (unlikely(next_bulk_ % MessageRing::bulk_lap >= window_)) {
             grow_or_end_bulk_lap();
         }

@@ -49,7 +49,7 @@ constexpr std::size_t bytes_between_distance_looks = 256 * KiB;
 
 // From here a copy into a far peer's ring is faster with streaming stores, which need not wait for
 // the peer's cache to give up each line.
-constexpr std::size_t min_streamed_copy = 1 * KiB;
+constexpr std::size_t min_streamed_copy = 3 * KiB;
 
 // Batches
 
@@ -135,6 +135,10 @@ constexpr auto max_sleep = 50ms;
 constexpr std::size_t idle_ring_window = 6 * KiB;
 constexpr std::size_t min_busy_ring_window = 64 * KiB;
 constexpr std::size_t usual_ring_window = 1 * MiB;
+
+// From here each message starts on a page of its own. Otherwise the receiver's prefetcher would run
+// on into the lines of the next, and the sender would have to take them back.
+constexpr std::size_t min_window_for_gaps = 512 * KiB;
 
 // For all busy rings of one worker, which is enough for 32 of them.
 constexpr std::size_t ring_budget = 3 * MiB;
