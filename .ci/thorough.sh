@@ -12,7 +12,7 @@ install_toolkit() {
 install_more_tools() {
     install_packages spin clang libclang-rt-dev &&
         install_ucx "$work/ucx-1.20" 1.20 &&
-        contrib/clients.sh openmpi4 programs &&
+        contrib/clients.sh openmpi4 numpy &&
         install_toolkit 12.0 &&
         install_toolkit 12.9 cuda-nvcc-impl
 }
@@ -76,7 +76,7 @@ thorough() {
     LOG_FLAGS=--shared-heap DIFFERENTIAL_SEED=5000 DIFFERENTIAL_SECONDS=120 SUITES='differential client' \
         run_tests shared-heap-whole ucx122 "${ucx122_options[@]}"
     check "CPython and NumPy on the shared heap" test/heap/packages.sh \
-        "$work/ucx122/stage/usr/local/bin/zipc" "$CLIENTS_DIR/programs/bin/python" "$work/logs/packages"
+        "$work/ucx122/stage/usr/local/bin/zipc" "$CLIENTS_DIR/numpy/bin/python" "$work/logs/packages"
     test_on_wheel nixl-1.5 'transport fault cuda'
     test_on_wheel nixl cuda
     SUITES='unit transport fault differential cuda' with_asan run_tests asan asan --with-ucx="$work/ucx-1.20" \

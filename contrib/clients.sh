@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Installs the programs that the client tests run on zipc, each from its own package.
-# Usage: [CLIENTS_DIR=DIRECTORY] contrib/clients.sh [openmpi4|openmpi5|mpich|nixl|programs]...
-# The default is all but programs, in build-clients/, where configure looks. openmpi4 is Debian's, for
+# Usage: [CLIENTS_DIR=DIRECTORY] contrib/clients.sh [openmpi4|openmpi5|mpich|nixl|programs|numpy]...
+# The default is all but the last two, in build-clients/, where configure looks. openmpi4 is Debian's, for
 # UCX 1.13. The rest are for UCX 1.22; openmpi5 (with mpi4py) and mpich need micromamba. nixl is two
 # releases, with UCX 1.22 and 1.23; each one's UCX also gets its usual names, in NAME/ucx.
-# programs is LAMMPS and mpi4py-fft, for the benchmark, and PyTorch and NumPy's tests, for the
-# shared heap.
+# programs is LAMMPS and mpi4py-fft, for the benchmark. numpy is NumPy with its tests, and PyTorch,
+# whose MKL would take FFTW's place among the programs.
 set -euo pipefail
 # shellcheck source=contrib/common.sh
 source "$(dirname "$0")/common.sh"
@@ -14,7 +14,7 @@ clients=$(realpath -m "${CLIENTS_DIR:-$source_dir/build-clients}")
 
 # from_conda NAME PACKAGE...
 from_conda() {
-    [[ ! -x $clients/$1/bin/mpiexec ]] || return 0
+    [[ ! -x $clients/$1/bin/ucx_info ]] || return 0
     if ! command -v micromamba >/dev/null; then
         echo "clients.sh: ${*:2} comes from conda-forge; install micromamba first" >&2
         exit 1
@@ -45,8 +45,8 @@ link_ucx() {
 
 (($# > 0)) || set -- openmpi4 openmpi5 mpich nixl
 for client in "$@"; do
-    if [[ ! $client =~ ^(openmpi4|openmpi5|mpich|nixl|programs)$ ]]; then
-        echo "clients.sh: no client '$client'; there are openmpi4, openmpi5, mpich, nixl and programs" >&2
+    if [[ ! $client =~ ^(openmpi4|openmpi5|mpich|nixl|programs|numpy)$ ]]; then
+        echo "clients.sh: no client '$client'; there are openmpi4, openmpi5, mpich, nixl, programs and numpy" >&2
         exit 2
     fi
 done
@@ -56,7 +56,8 @@ for client in "$@"; do
     openmpi4) install_packages openmpi-bin libopenmpi-dev ;;
     openmpi5) from_conda openmpi openmpi=5 mpi4py numpy ;;
     mpich) from_conda mpich mpich=5 ;;
-    programs) from_conda programs openmpi=5 mpi4py-fft 'lammps=*=cpu*openmpi*' pytest hypothesis pytorch-cpu ;;
+    programs) from_conda programs openmpi=5 mpi4py-fft 'lammps=*=cpu*openmpi*' ;;
+    numpy) from_conda numpy numpy pytest hypothesis pytorch-cpu ;;
     nixl)
         install_nixl nixl 1.4.1
         install_nixl nixl-1.5 1.5.2

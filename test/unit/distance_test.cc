@@ -43,30 +43,30 @@ TEST(DistanceMeter, LearnsOnlyFromALineThatHasChangedAndNeverIfItIsFixed)
     }
 }
 
-TEST(PipelinePolicy, PausesTwiceAsLongAfterEachStallAndForgets)
+TEST(PipelinePolicy, PausesLongerAfterEachStallInStepWithItsPeerAndForgets)
 {
     host::PipelinePolicy policy;
-    Clock::time_point now(1s);
-    const auto pause_after_a_stall = [&] {
-        policy.start(now, 0);
-        policy.watch(now += 1s, 1);
+    const Clock::time_point on_every_multiple(1024s);
+    const auto end_of_pause_after_a_stall = [&](Clock::duration late) {
+        Clock::time_point now = on_every_multiple + late;
+        policy.start(now - 1s, 0);
+        policy.watch(now, 1);
         policy.watch(now += 50us, 1);
         EXPECT_TRUE(policy.is_flowing());
         policy.watch(now += 60us, 1);
         EXPECT_FALSE(policy.is_flowing());
-        const Clock::time_point stalled = now;
         while (policy.is_paused(now)) {
-            now += 1ms;
+            now += 10us;
         }
-        return now - stalled;
+        return now - on_every_multiple;
     };
-    for (int stalls = 0; stalls < 12; ++stalls) {
-        EXPECT_EQ(pause_after_a_stall(), std::min(1ms * (1 << stalls), 1000ms));
+    for (int stalls = 0; stalls < 13; ++stalls) {
+        EXPECT_EQ(end_of_pause_after_a_stall(stalls * 30us), 1ms * (1 << std::min(stalls, 10)));
     }
     for (int transfer = 0; transfer < 30; ++transfer) {
         policy.finish();
     }
-    EXPECT_EQ(pause_after_a_stall(), 1ms);
+    EXPECT_EQ(end_of_pause_after_a_stall({}), 1ms);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ constexpr auto polled_recently = 10ms;
 constexpr auto pipeline_stall = 100us;
 constexpr std::size_t max_far_pipeline = 8 * MiB;  // The kernel is faster beyond it.
 constexpr auto min_pipeline_pause = 1ms;
-constexpr auto max_pipeline_pause = 1s;
+constexpr unsigned max_pause_doublings = 10;
 
 // So many of a worker's request rings may turn to their wide area, once they have carried as much.
 constexpr unsigned max_wide_request_rings = 4;

@@ -9,7 +9,11 @@ namespace zipc::host {
 
 // A long transfer to private memory may be *pipelined*: it goes through the request ring, where
 // both cores copy at once. That loses badly if the target has turned to computing, which nothing
-// can foretell. So each stall pauses pipelining, for twice as long as the one before.
+// can foretell. So each stall pauses pipelining, for up to twice as long as the one before.
+//
+// A peer that has paused copies through the kernel, and so stalls a pipeline to it. Pauses
+// therefore end on a multiple of their length, which brings both peers of an exchange back at the
+// same time.
 class PipelinePolicy {
 public:
     [[nodiscard]] bool is_paused(Clock::time_point now) const noexcept
@@ -34,23 +38,28 @@ public:
             start(now, responses);
         } else if (now - last_response_ > tuning::pipeline_stall) {
             is_flowing_ = false;
-            paused_until_ = now + pause_;
-            pause_ = std::min<Clock::duration>(2 * pause_, tuning::max_pipeline_pause);
+            const Clock::duration pause =
+                tuning::min_pipeline_pause * (1U << penalty_ / stall_penalty);
+            paused_until_ = now - now.time_since_epoch() % pause + pause;
+            penalty_ =
+                std::min(penalty_ + stall_penalty, tuning::max_pause_doublings * stall_penalty);
         }
     }
 
     void finish() noexcept
     {
         is_flowing_ = false;
-        pause_ = std::max<Clock::duration>(pause_ - pause_ / 4, tuning::min_pipeline_pause);
+        penalty_ -= penalty_ != 0 ? 1 : 0;
     }
 
 private:
+    static constexpr unsigned stall_penalty = 2;  // Each transfer that flows takes one away.
+
     bool is_flowing_ = false;
     std::uint64_t responses_ = 0;
     Clock::time_point last_response_;
     Clock::time_point paused_until_;
-    Clock::duration pause_ = tuning::min_pipeline_pause;
+    unsigned penalty_ = 0;
 };
 
 }  // namespace zipc::host
