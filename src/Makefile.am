@@ -299,6 +299,7 @@ libzipc_heap_so_SOURCES = \
 	src/heap/next.h \
 	src/heap/prefault.cc \
 	src/heap/prefault.h \
+	src/heap/retention.h \
 	src/heap/segment.cc \
 	src/heap/segment.h \
 	src/heap/segment_file.cc \

@@ -43,6 +43,7 @@ void Heap::start(const Settings& settings, Shortage lasting_shortage) noexcept
     const Lock lock(mutex_);
     lasting_shortage_ = lasting_shortage;
     prefault_budget_.set_limit(page_size() == 4 * KiB ? settings.max_prefault : 0);
+    retention_.set_most_earned(settings.max_prefault);
     min_size_ = settings.min_size;
 }
 
@@ -64,7 +65,9 @@ std::byte* Heap::allocate(Request request) noexcept
         block.pages = *block.segment->find_room(count, request.alignment);
     }
     Segment& segment = *block.segment;
+    const std::size_t kept = dirty_bytes();
     const Segment::Grant grant = segment.take(block.pages);
+    retention_.note_allocation((block.pages.count - grant.dirty_count) * page_size(), kept);
     segment.set_block(block.pages);
     count_shared(segment, block.pages, +1);
     const Bytes to_prefault = plan_prefault(segment, grant, request.size);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "heap/prefault.h"
+#include "heap/retention.h"
 #include "heap/settings.h"
 
 #include <pthread.h>
@@ -138,6 +139,7 @@ private:
     std::array<Segment, 128> segments_{};
     bool has_newly_closed_ = false;
     PrefaultBudget prefault_budget_;
+    Retention retention_;
     HeapUsage usage_;
     Shortage lasting_shortage_ = nullptr;
     bool has_complained_ = false;

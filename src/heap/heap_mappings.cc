@@ -97,6 +97,7 @@ void Heap::after_fork_in_child() noexcept
         }
     }
     prefault_budget_.forget_all();
+    retention_.forget();
     usage_ = {};
     mutex_.unlock();
 }

@@ -8,13 +8,6 @@
 namespace zipc::heap {
 namespace {
 
-// Each purge unmaps pages from every peer, so some freed memory stays for reuse: as much as glibc
-// keeps at most, and an eighth of what is in use.
-std::size_t max_dirty_bytes(std::size_t in_use) noexcept
-{
-    return 64 * MiB + in_use / 8;
-}
-
 // Locked pages cannot be removed.
 bool remove_pages(Bytes bytes) noexcept
 {
@@ -37,7 +30,7 @@ void Heap::release(Block block) noexcept
         shrink_closed(segment, block.pages.outer(pages_per_huge_page()));
     }
     shrink_newly_closed();
-    if (const std::size_t limit = max_dirty_bytes(usage_.shared_bytes); dirty_bytes() > limit) {
+    if (const std::size_t limit = retention_.limit(usage_.shared_bytes); dirty_bytes() > limit) {
         purge_down_to(limit - limit / 4);
     }
 }
@@ -102,6 +95,9 @@ void Heap::purge_down_to(std::size_t bytes) noexcept
 bool Heap::purge(Segment& segment, Pages pages) noexcept
 {
     prefault_budget_.settle(segment, pages);
+    if (!segment.is_closed() && segment.seems_written(pages)) {
+        retention_.note_purge(pages.count * page_size());
+    }
     segment.take(pages);
     const auto remove = [&] {
         const Unlock unlock(mutex_);
@@ -154,6 +150,7 @@ bool Heap::trim() noexcept
     const Lock lock(mutex_);
     const bool had_some = dirty_bytes() != 0;
     purge_down_to(0);
+    retention_.forget();
     return had_some;
 }
 

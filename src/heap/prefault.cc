@@ -3,32 +3,13 @@
 #include "heap/kernel.h"
 
 namespace zipc::heap {
-namespace {
-
-// It reads samples through the file, since the program may have protected its mapping.
-bool seems_written(Segment& segment, Pages pages) noexcept
-{
-    constexpr std::size_t samples = 8;
-    constexpr std::array<std::byte, 256> zeros{};
-    std::size_t written = 0;
-    for (std::size_t index = 0; index < samples; ++index) {
-        const std::size_t page = pages.first + pages.count * (2 * index + 1) / (2 * samples);
-        auto sample = zeros;
-        kernel::read_all_at(segment.file().descriptor(), {sample.data(), sample.size()},
-                            page * page_size() + index * sample.size());
-        written += sample != zeros ? 1 : 0;
-    }
-    return written >= samples / 2;
-}
-
-}  // namespace
 
 bool PrefaultBudget::confirm(const Unconfirmed& entry) noexcept
 {
-    if (!entry.segment->file().is_open()) {
+    if (entry.segment->is_closed()) {
         return true;
     }
-    if (!seems_written(*entry.segment, entry.pages)) {
+    if (!entry.segment->seems_written(entry.pages)) {
         return false;
     }
     allowance_ = std::min(limit_, allowance_ + 2 * entry.pages.count * page_size());

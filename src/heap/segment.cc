@@ -2,6 +2,7 @@
 
 #include "heap/kernel.h"
 
+#include <array>
 #include <utility>
 
 namespace zipc::heap {
@@ -126,6 +127,25 @@ void Segment::mark_all_private() noexcept
     mark_unshared(all());
     dirty_.clear(all());
     dirty_count_ = 0;
+}
+
+// It reads samples through the file, since the program may have protected its mapping.
+bool Segment::seems_written(Pages pages) const noexcept
+{
+    constexpr std::size_t samples = 8;
+    constexpr std::array<std::byte, 256> zeros{};
+    if (!file_.is_open()) {
+        return false;
+    }
+    std::size_t written = 0;
+    for (std::size_t index = 0; index < samples; ++index) {
+        const std::size_t page = pages.first + pages.count * (2 * index + 1) / (2 * samples);
+        auto sample = zeros;
+        kernel::read_all_at(file_.descriptor(), {sample.data(), sample.size()},
+                            page * page_size() + index * sample.size());
+        written += sample != zeros ? 1 : 0;
+    }
+    return written >= samples / 2;
 }
 
 Pages Segment::last_dirty(Pages within, std::size_t unit) const noexcept

@@ -94,6 +94,8 @@ public:
 
     // Giving memory back to the system
 
+    [[nodiscard]] bool seems_written(Pages pages) const noexcept;
+
     // The highest dirty pages that fill whole units. First fit would reuse those last.
     [[nodiscard]] Pages last_dirty(Pages within, std::size_t unit) const noexcept;
     [[nodiscard]] Pages first_free_huge_pages(Pages within) const noexcept;

@@ -170,6 +170,23 @@ TEST_F(Malloc, FreedMemoryGoesBackToTheSystem)
     });
 }
 
+TEST_F(Malloc, LoopOverLargeTemporariesKeepsThemUntilItTrims)
+{
+    run_alone([] {
+        constexpr std::size_t size = 100 * MiB;
+        spin_until([] {
+            const Block temporary(size);
+            const bool was_kept = !is_zero(temporary.bytes().slice(size - KiB, KiB));
+            fill(temporary.bytes(), 1);
+            return was_kept;
+        });
+        EXPECT_GE(bytes_in_segments(), size);
+        ::malloc_trim(0);
+        static_cast<void>(Block::filled(size, 1));
+        EXPECT_LE(bytes_in_segments(), 65 * MiB);
+    });
+}
+
 TEST_F(Malloc, MemoryThatIsNeverWrittenTakesLittle)
 {
     run_alone([] {
