@@ -13,11 +13,6 @@
 namespace zipc::heap {
 namespace {
 
-using ForkHandler = void (*)();
-
-Next<int(ForkHandler, ForkHandler, ForkHandler, void*)> next_register_atfork("__register_atfork");
-Next<int(pthread_attr_t*, void*, std::size_t)> next_attr_setstack("pthread_attr_setstack");
-
 // Holds the parent until the child has its copy, or has died, or turns out not to exist.
 class ChildWait {
 public:

@@ -14,17 +14,6 @@
 namespace zipc::heap {
 namespace {
 
-Next<void*(std::size_t)> next_malloc("malloc");
-Next<void*(std::size_t, std::size_t)> next_calloc("calloc");
-Next<void*(void*, std::size_t)> next_realloc("realloc");
-Next<void*(std::size_t, std::size_t)> next_memalign("memalign");
-Next<void*(std::size_t, std::size_t)> next_aligned_alloc("aligned_alloc");
-Next<int(void**, std::size_t, std::size_t)> next_posix_memalign("posix_memalign");
-Next<void*(std::size_t)> next_valloc("valloc");
-Next<void(void*)> next_free("free");
-Next<std::size_t(void*)> next_usable_size("malloc_usable_size");
-Next<int(std::size_t)> next_trim("malloc_trim");
-
 std::atomic<bool> has_freed_null{false};
 
 bool is_large(std::size_t size) noexcept
@@ -122,10 +111,7 @@ bool frees_come_here() noexcept
 [[gnu::constructor]] void start_heap() noexcept
 {
     const kernel::ErrnoKeeper keeps_errno;
-    next_malloc.look_up();
-    next_calloc.look_up();
-    next_realloc.look_up();
-    next_free.look_up();
+    look_up_next_functions();
     const Settings settings = Settings::from_environment();
     if (!frees_come_here()) {
         complain(

@@ -19,21 +19,6 @@
 namespace zipc::heap {
 namespace {
 
-Next<void*(void*, std::size_t, int, int, int, off_t)> next_mmap("mmap");
-Next<void*(void*, std::size_t, std::size_t, int, void*)> next_mremap("mremap");
-Next<int(void*, std::size_t)> next_munmap("munmap");
-Next<int(void*, std::size_t, int)> next_mprotect("mprotect");
-Next<int(void*, std::size_t, int)> next_madvise("madvise");
-
-[[gnu::constructor]] void look_up_memory_calls() noexcept
-{
-    next_mmap.look_up();
-    next_mremap.look_up();
-    next_munmap.look_up();
-    next_mprotect.look_up();
-    next_madvise.look_up();
-}
-
 // Empty where the kernel will refuse the call.
 Range range_of(const void* start, std::size_t length) noexcept
 {

@@ -38,6 +38,7 @@ TEST_F(GpuCost, BesideUcxsOwnCudaModuleOnlyThatOneInitialisesIt)
     for (const char* modules : {"^zipc", "all"}) {
         run_alone([&] {
             ::unsetenv("UCX_ZIPC_REPORT");
+            ::unsetenv("UCX_ZIPC_CORE_DISTANCE");
             set_variable("UCX_TLS", "^zipc,zipc_cuda");
             must(ucs_global_opts_set_value("MODULES", modules));
             const UcpSession session;

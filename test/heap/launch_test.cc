@@ -86,6 +86,34 @@ TEST_F(HeapLaunch, AnotherPreloadedAllocatorKeepsTheSmallBlocks)
         << behind.text;
 }
 
+// dlerror allocates, so a look-up by dlsym at a function's first use could free what it is using.
+TEST_F(HeapLaunch, FirstUseOfEachFunctionLeavesTheLoadersErrorAlone)
+{
+    const Output output = shell(R"sh(
+        cat >first.c <<'END'
+#include <dlfcn.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+int main(void) {
+    void *block;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    dlopen("./absent.so", RTLD_NOW);
+    if (posix_memalign(&block, 64, 8) || !malloc_usable_size(block)) return 1;
+    free(realloc(valloc(8), 16));
+    free(memalign(64, 8));
+    free(aligned_alloc(64, 64));
+    malloc_trim(0);
+    pthread_attr_setstack(&attributes, valloc(1 << 20), 1 << 20);
+    return printf("%s", dlerror() ?: "lost") < 0;
+}
+END
+        cc -fno-builtin -o first first.c -ldl -lpthread && "$ZIPC" run --shared-heap ./first)sh");
+    EXPECT_TRUE(output.exit_code == 0 && output.has("./absent.so: cannot open")) << output.text;
+}
+
 TEST_F(HeapLaunch, FortranAllocatesFromIt)
 {
     if (shell("command -v gfortran").exit_code != 0) {

@@ -55,7 +55,7 @@ TEST_F(Abi, DomainAndDeviceDescribeThemselves)
                               domain.cap.access_mem_types, domain.cap.detect_mem_types}),
                   (std::array<std::uint64_t, 4>{host, host, host, 0}));
         EXPECT_EQ(domain.rkey_packed_size, 72);
-        EXPECT_EQ(domain.reg_cost.c, 60e-9);
+        EXPECT_EQ(domain.reg_cost.c, abi::ucp_goes_by_registration_cost ? 5e-6 : 60e-9);
 
         uct_tl_resource_desc_t* resources = nullptr;
         unsigned count = 0;

@@ -33,9 +33,11 @@ TEST_F(Claims, AreTheOnesThatTheDocumentLists)
                                                           UCT_IFACE_FLAG_EVENT_FD);
         uct_md_attr_t domain{};
         must(uct_md_query(session.md, &domain));
+        const bool wants_handles =
+            abi::ucp_reads_every_handle || abi::ucp_goes_by_registration_cost;
         EXPECT_EQ(domain.cap.flags, UCT_MD_FLAG_REG | UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_FIXED |
                                         UCT_MD_FLAG_NEED_RKEY | abi::invalidation_flags |
-                                        (abi::ucp_reads_every_handle ? UCT_MD_FLAG_NEED_MEMH : 0));
+                                        (wants_handles ? UCT_MD_FLAG_NEED_MEMH : 0));
     });
 }
 

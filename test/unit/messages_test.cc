@@ -106,12 +106,14 @@ TEST(Ring, SenderTouchesEachSlotsPageBeforeTheReceiverCanPollIt)
     }
 }
 
-TEST(Ring, OfOneBusyPeerHoldsTwoMebibytesUnread)
+// Each message is followed by a gap of up to a page.
+TEST(Ring, OfOneBusyPeerGrowsToTwoMebibytesWhileUnread)
 {
     RingBudget budget;
     TestRing ring(budget);
     ring.fill_up(16 * KiB);
-    EXPECT_EQ(ring.sent * 16 * KiB, 2 * MiB);
+    EXPECT_GE(ring.sent * (16 + 4) * KiB, 2 * MiB);
+    EXPECT_LE(ring.sent * 16 * KiB, 2 * MiB);
     ring.drain();
 }
 
