@@ -28,3 +28,16 @@ EXTRA_DIST += contrib/clients.sh contrib/loopback.sh \
 EXTRA_DIST += contrib/conda contrib/debian
 EXTRA_DIST += contrib/common.sh contrib/deb.sh contrib/demo.sh contrib/layers.sh contrib/matrix.sh \
 	contrib/test.sh
+
+# The kit for sites. The modulefile finds the command by its own path, as ../../../bin/zipc.
+sitesdir = $(manualdir)/sites
+dist_sites_DATA = docs/sites/README.md docs/sites/docker.md docs/sites/kubernetes.md \
+	docs/sites/slurm.md
+modulefilesdir = $(pkgdatadir)/modulefiles
+dist_modulefiles_DATA = contrib/site/modulefiles/zipc
+mpiparamsdir = $(pkgdatadir)
+dist_mpiparams_DATA = contrib/site/openmpi-mca-params.conf
+stage.stamp: $(dist_modulefiles_DATA) $(dist_mpiparams_DATA)
+EXTRA_DIST += contrib/site/conda/activate.sh contrib/site/conda/deactivate.sh \
+	contrib/site/spack_repo/zipc/repo.yaml contrib/site/spack_repo/zipc/packages/zipc/package.py \
+	test/site/check.sh

@@ -18,6 +18,8 @@ build:
     - ./configure --prefix="$PREFIX" --with-ucx="$PREFIX" --with-clients=no
     - make -j"$CPU_COUNT" install
     - find "$PREFIX/lib/zipc" -name '*.la' -delete
+    - install -D -m 644 contrib/site/conda/activate.sh "$PREFIX/etc/conda/activate.d/zipc.sh"
+    - install -D -m 644 contrib/site/conda/deactivate.sh "$PREFIX/etc/conda/deactivate.d/zipc.sh"
 
 requirements:
   build:

@@ -1,0 +1,3 @@
+repo:
+  namespace: zipc
+  api: v2.0
