@@ -86,7 +86,7 @@ reports_show() {
 round_trip() {
     local before wanted
     before=$(settings)
-    wanted=$(settings "$zipc" run)
+    wanted=$(settings "$zipc" run | grep -v '^ZIPC_')
     "$1"
     diff <(echo "$wanted") <(settings | grep -v '^ZIPC_')
     [[ $(command -v zipc) == "$zipc" ]]
