@@ -49,7 +49,6 @@ units() {
         unit=$work/tidy/$folder
         mkdir -p "$unit"
         [[ ! -f $folder/.clang-tidy ]] || cp "$folder/.clang-tidy" "$unit"
-        [[ $folder != src/tools ]] || echo src/tools/launch/preload.cc
         as_one_unit "$folder" >"$unit/all.cc"
         echo "$unit/all.cc"
     done

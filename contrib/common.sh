@@ -55,7 +55,7 @@ as_one_unit() {
     local file
     while read -r file; do
         echo "#include \"$file\""
-    done < <(find "$source_dir/$1" -maxdepth "$([[ $1 == src/* ]] && echo 2 || echo 1)" -name '*.cc' ! -name preload.cc | sort)
+    done < <(find "$source_dir/$1" -maxdepth "$([[ $1 == src/* ]] && echo 2 || echo 1)" -name '*.cc' | sort)
 }
 
 # compile_by_folder BUILD: from now on, that build compiles whole folders as one unit each, and the

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "${1:-$(dirname "$0")/../src}"
 
 declare -A height=([base]=0 [heap]=1 [copy]=1 [peer]=2 [window]=3 [rcache]=4 [uct]=5 [host]=6 [cuda]=6
-    [plugin]=7 [tools]=8)
+    [loader]=6 [plugin]=7 [tools]=8)
 
 # The sub-folders that each sub-folder may include. A file directly in host, cuda or tools may include
 # them all, and none of them may include such a file.
@@ -27,7 +27,7 @@ declare -A may_include=(
     [tools/stat]='common'
     [tools/trial]='common'
     [tools/bench]='common trial'
-    [tools/doctor]='common trial'
+    [tools/doctor]='common launch stat trial'
 )
 
 # is_allowed FROM_FOLDER TO_FOLDER

@@ -15,6 +15,7 @@ libzipc_core_la_SOURCES = \
 	src/base/fork.cc \
 	src/base/fork.h \
 	src/base/ids.h \
+	src/base/job.h \
 	src/base/library.cc \
 	src/base/library.h \
 	src/base/limits.cc \
@@ -34,6 +35,9 @@ libzipc_core_la_SOURCES = \
 	src/base/shared_heap.cc \
 	src/base/shared_heap.h \
 	src/base/shared_instance.h \
+	src/base/sizes.h \
+	src/base/summary_record.cc \
+	src/base/summary_record.h \
 	src/base/thread.cc \
 	src/base/thread.h \
 	src/copy/batch.h \
@@ -185,7 +189,8 @@ libzipc_core_la_SOURCES = \
 	src/window/remote_window.h \
 	src/window/table.cc \
 	src/window/table.h
-CORE_LIBS = libzipc_core.la -luct -lucs -lucm -ldl
+# By their files' names, or libtool would follow the stale .la files of a Python wheel's UCX.
+CORE_LIBS = libzipc_core.la -l:libuct.so -l:libucs.so -l:libucm.so -ldl
 
 EXTRA_DIST += src/cuda/driver/gather.cu src/cuda/driver/embed.sh
 if HAVE_CUDA
@@ -276,7 +281,7 @@ moduledir = $(libdir)/zipc/ucx-$(UCX_RELEASE)
 module_LTLIBRARIES = libuct_zipc.la
 libuct_zipc_la_SOURCES = src/plugin/plugin.cc
 libuct_zipc_la_LIBADD = $(CORE_LIBS)
-libuct_zipc_la_LDFLAGS = -version-info 0:0:0 $(UCX_LDFLAGS) -Wl,-z,nodelete \
+libuct_zipc_la_LDFLAGS = -version-info 0:0:0 $(UCX_LDFLAGS) -Wl,-z,nodelete,--build-id \
 	-Wl,--version-script=$(srcdir)/src/plugin/exports.map
 EXTRA_libuct_zipc_la_DEPENDENCIES = src/plugin/exports.map
 EXTRA_DIST += src/plugin/exports.map
@@ -315,21 +320,32 @@ libzipc_heap_so_LDADD = -ldl -lpthread
 EXTRA_libzipc_heap_so_DEPENDENCIES = src/heap/versions.map
 EXTRA_DIST += src/heap/versions.map
 
-if NEEDS_PRELOAD
 shim_PROGRAMS += libzipc_preload.so
-libzipc_preload_so_SOURCES = src/tools/launch/preload.cc
+libzipc_preload_so_SOURCES = \
+	src/loader/found_library.h \
+	src/loader/job_end.cc \
+	src/loader/module_loader.cc \
+	src/loader/module_loader.h \
+	src/loader/plugin_entry.cc \
+	src/loader/preload.cc \
+	src/loader/relink.cc \
+	src/loader/relink.h
 libzipc_preload_so_CXXFLAGS = $(AM_CXXFLAGS) -fPIC -fno-exceptions
-libzipc_preload_so_LINK = $(CXX) -shared -Wl,--as-needed $(LDFLAGS) -o $@
+libzipc_preload_so_LINK = $(CXX) -shared -static-libgcc -Wl,--as-needed,-z,nodelete $(LDFLAGS) -o $@
 libzipc_preload_so_LDADD = -ldl
-else
+dist_shim_DATA = src/tools/doctor/client_trial.py
+
+if !NEEDS_PRELOAD
 # Where UCX_PLUGIN_PATH points, and where a UCX in the same prefix looks by itself. A wheel's UCX
-# asks for the long name, and the module then says how to adopt it.
+# asks for one of the other two names, and gets the loader.
+PLUGIN = '$(DESTDIR)$(libdir)/ucx'/libuct_zipc
 install-data-hook:
 	$(MKDIR_P) '$(DESTDIR)$(libdir)/ucx'
-	ln -sf ../zipc/ucx-$(UCX_RELEASE)/libuct_zipc.so.0 \
-		../zipc/ucx-$(UCX_RELEASE)/libuct_zipc.so.0.0.0 '$(DESTDIR)$(libdir)/ucx'
+	ln -sf ../zipc/ucx-$(UCX_RELEASE)/libuct_zipc.so.0 $(PLUGIN).so.0
+	ln -sf ../zipc/libzipc_preload.so $(PLUGIN).so
+	ln -sf ../zipc/libzipc_preload.so $(PLUGIN).so.0.0.0
 uninstall-hook:
-	rm -f '$(DESTDIR)$(libdir)/ucx/libuct_zipc.so.0' '$(DESTDIR)$(libdir)/ucx/libuct_zipc.so.0.0.0'
+	rm -f $(PLUGIN).so $(PLUGIN).so.0 $(PLUGIN).so.0.0.0
 endif
 
 dist_pkgdata_DATA = src/tools/launch/ucx.conf
@@ -338,6 +354,7 @@ dist_man_MANS = docs/zipc.1
 # The command serves every release, so it takes from the core only what needs no UCX.
 bin_PROGRAMS = zipc
 zipc_SOURCES = \
+	src/loader/relink.cc \
 	src/tools/bench/bench.cc \
 	src/tools/bench/bench.h \
 	src/tools/bench/plot.cc \
@@ -345,6 +362,8 @@ zipc_SOURCES = \
 	src/tools/commands.h \
 	src/tools/common/child.cc \
 	src/tools/common/child.h \
+	src/tools/common/clients.cc \
+	src/tools/common/clients.h \
 	src/tools/common/core_distance.h \
 	src/tools/common/environment.cc \
 	src/tools/common/environment.h \
@@ -360,6 +379,7 @@ zipc_SOURCES = \
 	src/tools/doctor/diagnosis.h \
 	src/tools/doctor/doctor.cc \
 	src/tools/doctor/doctor.h \
+	src/tools/doctor/doctor_clients.cc \
 	src/tools/doctor/doctor_gpus.cc \
 	src/tools/doctor/doctor_paths.cc \
 	src/tools/doctor/doctor_surroundings.cc \
@@ -371,12 +391,18 @@ zipc_SOURCES = \
 	src/tools/launch/mpi.h \
 	src/tools/launch/shared_heap.cc \
 	src/tools/launch/shared_heap.h \
+	src/tools/launch/supervisor.cc \
+	src/tools/launch/supervisor.h \
 	src/tools/stat/stat.cc \
 	src/tools/stat/stat.h \
+	src/tools/stat/summary.cc \
+	src/tools/stat/summary.h \
 	src/tools/stat/watched_job.cc \
 	src/tools/stat/watched_job.h \
 	src/tools/trial/gpu.cc \
 	src/tools/trial/gpu.h \
+	src/tools/trial/mpi_trial.cc \
+	src/tools/trial/mpi_trial.h \
 	src/tools/trial/trial.cc \
 	src/tools/trial/trial.h \
 	src/tools/trial/trial_sides.cc \
@@ -386,3 +412,7 @@ zipc_SOURCES = \
 zipc_LDADD = libzipc_core.la -ldl
 zipc_CPPFLAGS = $(AM_CPPFLAGS) \
 	-DZIPC_BIN_TO_LIB="\"$$(realpath -sm --relative-to='$(bindir)' '$(libdir)')\""
+
+# The wheel's own Python, and what builds the wheel.
+EXTRA_DIST += pyproject.toml contrib/wheel.sh contrib/wheel/hatch_build.py \
+	src/python/zipc/__init__.py src/python/zipc/__main__.py src/python/zipc/py.typed

@@ -10,7 +10,7 @@ libsessions_a_SOURCES = \
 	test/support/ucp_session.cc test/support/ucp_session.h \
 	test/support/uct_session.cc test/support/uct_session.h \
 	test/support/uct_v2.h
-UCP_LIBS = -lucp -luct -lucs
+UCP_LIBS = -l:libucp.so -l:libuct.so -l:libucs.so
 
 if HAVE_CUDA
 libsessions_a_SOURCES += \
@@ -198,7 +198,7 @@ endif
 # The tests load the module as any program does, through the launcher. LOG_FLAGS holds its options.
 TESTS = $(check_PROGRAMS)
 check_DATA = stage.stamp $(EXTRA_PROGRAMS) $(FAKE_CUDA)
-LOG_COMPILER = "$$ZIPC" run
+LOG_COMPILER = "$$ZIPC" run --quiet
 AM_TESTS_ENVIRONMENT = export UCX_TLS=zipc,self UCX_NET_DEVICES=lo ZIPC='$(STAGED_ZIPC)' \
 	STAGE='$(abs_builddir)/stage' BUILD='$(abs_builddir)' SOURCE='$(abs_srcdir)' \
 	MODULE='$(abs_builddir)/stage$(moduledir)/libuct_zipc.so.0' \

@@ -1,12 +1,12 @@
 #include "heap/settings.h"
 
+#include "base/sizes.h"
 #include "heap/kernel.h"
 
 #include <strings.h>
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -57,26 +57,6 @@ Settings Settings::from_environment() noexcept
     return {std::max(size_setting("ZIPC_HEAP_MIN_SIZE", default_min_size), least_min_size),
             size_setting("ZIPC_HEAP_PREFAULT", default_max_prefault()),
             number_in_file("/proc/sys/vm/overcommit_memory") == strict};
-}
-
-std::optional<std::size_t> parse_size(const char* text) noexcept
-{
-    char* rest = nullptr;
-    double size = std::strtod(text, &rest);
-    if (rest == text || !(size >= 0)) {
-        return std::nullopt;
-    }
-    rest += std::strspn(rest, " ");
-    constexpr const char* units = "kmgt";
-    if (const char* unit = *rest != '\0' ? std::strchr(units, std::tolower(*rest)) : nullptr) {
-        size *= static_cast<double>(KiB << 10 * (unit - units));
-        rest += ::strncasecmp(rest + 1, "ib", 2) == 0 ? 2 : 1;
-    }
-    rest += std::tolower(*rest) == 'b' ? 1 : 0;
-    if (rest[std::strspn(rest, " \n")] != '\0') {
-        return std::nullopt;
-    }
-    return size < static_cast<double>(SIZE_MAX / 2) ? static_cast<std::size_t>(size) : SIZE_MAX;
 }
 
 void complain(const char* format, ...) noexcept

@@ -16,9 +16,6 @@ struct Settings {
     bool has_strict_accounting = false;
 };
 
-// Such as "65536", "64k", "64 KiB", "1.5MB" or "inf", in any case.
-std::optional<std::size_t> parse_size(const char* text) noexcept;
-
 // Writes one line to standard error. UCX's log is not at hand, and may never be.
 [[gnu::format(printf, 1, 2)]] void complain(const char* format, ...) noexcept;
 

@@ -1,8 +1,8 @@
 #include "peer/status.h"
 
 #include "base/counters.h"
-#include "base/fallbacks.h"
 #include "base/mapping.h"
+#include "base/summary_record.h"
 
 #include <cstdio>
 
@@ -11,22 +11,14 @@ namespace {
 
 std::string status_text()
 {
-    std::string text;
-    const auto add_line = [&text](const char* opening, const Reading& reading) {
-        text.append(opening).append(reading.name) += ' ' + std::to_string(reading.value) + '\n';
-    };
-    for (const Reading& reading : total_readings()) {
-        add_line("total ", reading);
-    }
+    std::string text = totals_and_fallbacks();
     for (const auto& [peer, readings] : readings_by_peer()) {
         std::array<char, 40> opening{};
         std::snprintf(opening.data(), opening.size(), "peer %016llx %d ", raw(peer.id), peer.pid);
         for (const Reading& reading : readings) {
-            add_line(opening.data(), reading);
+            text.append(opening.data()).append(reading.name) +=
+                ' ' + std::to_string(reading.value) + '\n';
         }
-    }
-    for (const std::string& reason : fallbacks()) {
-        text.append("fallback ").append(reason) += '\n';
     }
     return text;
 }

@@ -1,5 +1,7 @@
+#include "base/job.h"
 #include "base/log.h"
 #include "host/endpoint.h"
+#include "uct/components.h"
 #include "uct/exit.h"
 #include "uct/release.h"
 #include "uct/transport.h"
@@ -17,8 +19,15 @@ namespace {
     guarded([] {
         if (const Outcome fits = uct::check_loaded_release(); !fits) {
             log(UCS_LOG_LEVEL_WARN, fits.error().text);
+            job::note(job::Event::refused, fits.error().text.c_str());
             return;
         }
+        // Two installations of zipc may be in force, such as a site's and a user's wheel.
+        if (uct::find_component(host::Iface::Domain::name) != nullptr) {
+            return;
+        }
+        const char* transports = std::getenv("UCX_TLS");
+        job::note(job::Event::loaded, transports != nullptr ? transports : "");
         uct::register_transport<host::Iface>();
 #if ZIPC_HAVE_CUDA
         uct::register_transport<cuda::Iface>();

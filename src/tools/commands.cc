@@ -1,12 +1,15 @@
 #include "tools/commands.h"
 
 #include "base/bytes.h"
+#include "base/job.h"
 #include "tools/common/files.h"
 #include "tools/doctor/doctor.h"
 #include "tools/json.h"
 #include "tools/launch/adopt.h"
 #include "tools/launch/shared_heap.h"
+#include "tools/launch/supervisor.h"
 #include "tools/stat/stat.h"
+#include "tools/stat/summary.h"
 
 #include <cstring>
 #include <fstream>
@@ -44,6 +47,47 @@ void warn_of_programs_without_heap(const std::vector<std::string>& words, bool i
     }
 }
 
+ExitCode become(const std::vector<std::string>& words, const std::vector<Variable>& variables)
+{
+    const int code = execute(words, variables);
+    std::cerr << "zipc: cannot run '" << words[0] << "': " << std::strerror(code) << '\n';
+    return code == ENOENT ? ExitCode::not_found : ExitCode::not_executable;
+}
+
+// With nowhere to put it, the job runs all the same.
+void place_marker()
+{
+    std::string path = temporary_name("zipc-run");
+    if (Descriptor(::mkstemp(path.data())).valid()) {
+        ::setenv(job::marker_variable, (std::to_string(::getpid()) + ':' + path).c_str(), 1);
+    }
+}
+
+WaitStatus run_with_summary(const std::vector<std::string>& words, std::vector<Variable> variables,
+                            const LaunchOptions& options)
+{
+    const SummaryDirectory records;
+    variables.push_back(records.variable());
+    const WaitStatus status = supervise([&] { return static_cast<int>(become(words, variables)); });
+    std::cerr << as_text(records.read(), options.mpi.has_value());
+    return status;
+}
+
+std::vector<ListedProcess> look_at_all()
+{
+    std::vector<ListedProcess> listed;
+    for (const auto& [pid, program] : processes_with_zipc()) {
+        try {
+            if (auto snapshot = WatchedJob(pid).look(WatchedJob::Wait::briefly)) {
+                listed.push_back({program, std::move(*snapshot)});
+            }
+        } catch (const std::runtime_error& error) {
+            std::cerr << "zipc: " << error.what() << '\n';
+        }
+    }
+    return listed;
+}
+
 [[noreturn]] void cannot_write_plot(const fs::path& plot)
 {
     throw std::runtime_error("cannot write " + plot.string() + ": " + std::strerror(errno) +
@@ -60,14 +104,25 @@ ExitCode print(const std::string& text)
     return ExitCode::success;
 }
 
-ExitCode run_command(const std::vector<std::string>& words, const LaunchOptions& options)
+ExitCode run_command(const std::vector<std::string>& words, const LaunchOptions& options,
+                     Epilogue epilogue)
 {
     if (options.has_shared_heap) {
         warn_of_programs_without_heap(words, options.mpi.has_value());
     }
-    const int code = execute(words, environment(options));
-    std::cerr << "zipc: cannot run '" << words[0] << "': " << std::strerror(code) << '\n';
-    return code == ENOENT ? ExitCode::not_found : ExitCode::not_executable;
+    std::vector<Variable> variables = environment(options);
+    // A 'zipc run' around this one leaves the last word to it.
+    job::remove_marker();
+    ::unsetenv(job::marker_variable);
+    if (epilogue == Epilogue::summary) {
+        end_like(run_with_summary(words, std::move(variables), options));
+    }
+    if (epilogue == Epilogue::line_if_unused && current_value(job::summary_variable).empty()) {
+        place_marker();
+    }
+    const ExitCode code = become(words, variables);
+    job::remove_marker();
+    return code;
 }
 
 ExitCode print_environment(const LaunchOptions& options)
@@ -79,25 +134,59 @@ ExitCode print_environment(const LaunchOptions& options)
     return print(lines);
 }
 
-ExitCode adopt_wheel(const fs::path& libraries, const std::optional<fs::path>& plugin_directory)
+ExitCode adopt_wheels(const std::vector<std::string>& names,
+                      const std::optional<fs::path>& plugin_directory)
 {
     const Installation installation;
+    std::vector<fs::path> wheels;
+    for (const std::string& name : names) {
+        const std::vector<fs::path> more = wheels_named_by(name);
+        wheels.insert(wheels.end(), more.begin(), more.end());
+    }
+    if (wheels.empty()) {
+        return print("There is nothing to adopt: only a wheel's renamed UCX takes a copy.\n");
+    }
     if (!plugin_directory) {
-        const auto module = adopt(installation, libraries, std::nullopt);
-        return print("Wrote " + module.string() + "\n'zipc run' now loads it into that UCX.\n");
+        for (const fs::path& libraries : wheels) {
+            print("Wrote " + adopt(installation, libraries, std::nullopt).string() + '\n');
+        }
+        return print("'zipc run' now loads it into that UCX.\n");
+    }
+    if (wheels.size() > 1) {
+        throw std::runtime_error("a PLUGINDIR serves one wheel, and there are " +
+                                 std::to_string(wheels.size()) + "; name one, such as " +
+                                 wheels[0].string());
     }
     // First, for it refuses a directory that the variable cannot hold.
     const auto directory = fs::absolute(*plugin_directory).lexically_normal();
     const std::string setting = as_export(plugin_path_with(directory, installation));
-    const auto module = adopt(installation, libraries, directory);
+    const auto module = adopt(installation, wheels[0], directory);
     return print("Wrote " + module.string() + "\nSet this before 'zipc run':\n" + setting + '\n');
 }
 
-ExitCode print_diagnosis(const std::string& ucx, Format format)
+ExitCode print_diagnosis(const std::string& setup, Format format)
 {
-    const Diagnosis diagnosis = diagnose(ucx);
+    const Diagnosis diagnosis = diagnose(setup);
     print(format == Format::json ? as_json(diagnosis) : as_text(diagnosis));
     return diagnosis.zipc_would_be_used() ? ExitCode::success : ExitCode::failure;
+}
+
+ExitCode list_processes(Schedule schedule, Format format)
+{
+    for (std::uint64_t looks = 0; looks < schedule.count; ++looks) {
+        if (looks != 0) {
+            std::this_thread::sleep_for(schedule.interval);
+        }
+        const std::vector<ListedProcess> listed = look_at_all();
+        if (format == Format::text) {
+            print(listed.empty() ? "None of your processes has zipc open.\n" : as_text(listed));
+            continue;
+        }
+        for (const ListedProcess& process : listed) {
+            print(as_json(process.snapshot));
+        }
+    }
+    return ExitCode::success;
 }
 
 ExitCode watch(pid_t pid, Schedule schedule, Format format)

@@ -24,13 +24,18 @@ struct LaunchOptions {
     bool has_shared_heap = false;
 };
 
+// What 'zipc run' says on standard error when the job ends.
+enum class Epilogue { none, line_if_unused, summary };
+
 ExitCode print(const std::string& text);
 
-ExitCode run_command(const std::vector<std::string>& words, const LaunchOptions& options);
+ExitCode run_command(const std::vector<std::string>& words, const LaunchOptions& options,
+                     Epilogue epilogue);
 ExitCode print_environment(const LaunchOptions& options);
-ExitCode adopt_wheel(const std::filesystem::path& libraries,
-                     const std::optional<std::filesystem::path>& plugin_directory);
-ExitCode print_diagnosis(const std::string& ucx, Format format);
+ExitCode adopt_wheels(const std::vector<std::string>& names,
+                      const std::optional<std::filesystem::path>& plugin_directory);
+ExitCode print_diagnosis(const std::string& setup, Format format);
+ExitCode list_processes(Schedule schedule, Format format);
 ExitCode watch(pid_t pid, Schedule schedule, Format format);
 ExitCode benchmark(const BenchOptions& options, const std::filesystem::path& plot, Format format);
 

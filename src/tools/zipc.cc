@@ -1,8 +1,10 @@
 // The command line.
 
-#include "base/bytes.h"
+#include "base/sizes.h"
 #include "tools/commands.h"
 #include "tools/doctor/doctor.h"
+#include "tools/launch/adopt.h"
+#include "tools/trial/mpi_trial.h"
 
 #include <CLI/CLI.hpp>
 
@@ -24,6 +26,15 @@ struct Misuse : std::runtime_error {
 std::string as_decimal(std::string number)
 {
     return number.erase(0, std::min(number.find_first_not_of('0'), number.size() - 1));
+}
+
+std::string as_bytes(const std::string& size)
+{
+    const std::optional<std::size_t> bytes = parse_size(size.c_str());
+    if (!bytes) {
+        throw CLI::ValidationError("'" + size + "' is no size, such as 64k or 1.5MB");
+    }
+    return std::to_string(*bytes);
 }
 
 // One command's options. Each command has a parser of its own, so that no word of a user's command
@@ -53,11 +64,11 @@ public:
                  "Let peers map the large blocks that malloc gives");
     }
 
-    void offer_ucx(std::string& ucx)
+    CLI::Option* offer_ucx(std::string& ucx)
     {
-        add_option("--ucx", ucx,
-                   "A UCX's prefix or library directory, or a program that links with "
-                   "it\n(default: that of the ucx_info on the PATH)")
+        return add_option("--ucx", ucx,
+                          "A UCX's prefix or library directory, or a program that links with "
+                          "it\n(default: that of the ucx_info on the PATH)")
             ->type_name("PATH");
     }
 
@@ -75,6 +86,8 @@ ExitCode read_run(Parser& parser)
 {
     LaunchOptions options;
     parser.offer_launch_options(options);
+    const auto* summary = parser.add_flag("--summary", "When the job ends, say what zipc carried");
+    const auto* quiet = parser.add_flag("--quiet", "Say nothing if the job never opens zipc");
     parser.prefix_command()->footer(
         "After the options comes the command: zipc run [OPTIONS] [--] COMMAND [ARGUMENT...]\n"
         "Your own variables are kept. UCX_TLS, which selects the transport, is never set.");
@@ -88,7 +101,10 @@ ExitCode read_run(Parser& parser)
     if (command.empty()) {
         throw Misuse("'run' needs a command");
     }
-    return run_command(command, options);
+    return run_command(command, options,
+                       *summary ? Epilogue::summary
+                       : *quiet ? Epilogue::none
+                                : Epilogue::line_if_unused);
 }
 
 ExitCode read_env(Parser& parser)
@@ -102,31 +118,43 @@ ExitCode read_env(Parser& parser)
 
 ExitCode read_adopt(Parser& parser)
 {
-    std::string libraries;
-    std::string directory;
-    parser.add_option("LIBSDIR", libraries, "Such as site-packages/nixl_cu12.libs")
+    Words paths;
+    parser
+        .add_option("LIBSDIR", paths,
+                    "Such as site-packages/nixl_cu12.libs, or a Python or its environment")
         ->required()
         ->type_name("");
-    const auto* elsewhere = parser
-                                .add_option("PLUGINDIR", directory,
-                                            "For the copy, if not where 'run' and 'env' find it")
-                                ->type_name("");
+    parser.footer(
+        "A second path that holds no wheel is PLUGINDIR, which then receives the copy.\n"
+        "'zipc run' makes such a copy in memory by itself, unless the system forbids that.");
     parser.read();
-    if (libraries.empty() || (*elsewhere && directory.empty())) {
+    if (std::find(paths.begin(), paths.end(), "") != paths.end()) {
         throw Misuse("'adopt' was given an empty path");
     }
-    return adopt_wheel(libraries, *elsewhere ? std::optional(directory) : std::nullopt);
+    if (std::all_of(paths.begin() + 1, paths.end(), holds_renamed_ucx)) {
+        return adopt_wheels(paths, std::nullopt);
+    }
+    if (paths.size() > 2) {
+        throw Misuse("'adopt' takes several wheels, or one wheel and a PLUGINDIR");
+    }
+    return adopt_wheels({paths[0]}, paths[1]);
 }
 
 ExitCode read_doctor(Parser& parser)
 {
-    std::string ucx;
+    std::string setup;
     Format format = Format::text;
-    parser.offer_ucx(ucx);
+    auto* ucx = parser.offer_ucx(setup);
+    parser
+        .add_option(
+            "SETUP", setup,
+            "What to try: an mpiexec, a Python or its virtual environment,\nor a UCX as for --ucx")
+        ->type_name("")
+        ->excludes(ucx);
     parser.offer_json(format);
     parser.footer("It exits with 1 if zipc would not be used. Having no GPU is no failure.");
     parser.read();
-    return print_diagnosis(ucx, format);
+    return print_diagnosis(setup, format);
 }
 
 ExitCode read_stat(Parser& parser)
@@ -135,10 +163,9 @@ ExitCode read_stat(Parser& parser)
     double seconds = 1;
     std::uint64_t count = 1;
     Format format = Format::text;
-    parser.add_option("PID", pid, "A process that has zipc open, such as an MPI rank")
+    parser.add_option("PID", pid, "A process that has zipc open (default: list all of yours)")
         ->transform(as_decimal)
         ->check(CLI::Range(1, INT_MAX).description(""))
-        ->required()
         ->type_name("");
     const std::map<std::string, double> units{{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}};
     const auto* repeats =
@@ -156,9 +183,9 @@ ExitCode read_stat(Parser& parser)
     if (std::isnan(seconds) || seconds < 1e-3 || seconds > 86400) {
         throw Misuse("--interval takes a number of seconds from 0.001 to 86400");
     }
-    return watch(
-        pid, {std::chrono::duration<double>(seconds), *repeats && !*limited ? UINT64_MAX : count},
-        format);
+    const Schedule schedule{std::chrono::duration<double>(seconds),
+                            *repeats && !*limited ? UINT64_MAX : count};
+    return pid == 0 ? list_processes(schedule, format) : watch(pid, schedule, format);
 }
 
 ExitCode read_bench(Parser& parser)
@@ -175,7 +202,7 @@ ExitCode read_bench(Parser& parser)
     parser
         .add_option("--max-size", options.max_size,
                     "The largest transfer, from 1k to 1g (default: 32m)")
-        ->transform(CLI::AsSizeValue(false).description(""))
+        ->transform(as_bytes)
         ->check(CLI::Range(KiB, 1024 * MiB).description(""))
         ->type_name("SIZE");
     parser.add_option("--rounds", options.rounds, "Runs of each transport (default: 5)")
@@ -221,6 +248,15 @@ ExitCode read_trial(Parser& parser)
     return conduct_trial(trial) ? ExitCode::success : ExitCode::failure;
 }
 
+ExitCode read_mpi_trial(Parser& parser)
+{
+    std::string libmpi;
+    parser.add_option("LIBMPI", libmpi)->required();
+    parser.read();
+    conduct_mpi_trial(libmpi);
+    return ExitCode::success;
+}
+
 struct Command {
     const char* name;
     const char* summary;  // Empty for those that only zipc itself runs.
@@ -231,11 +267,12 @@ constexpr std::array commands{
     Command{"run", "Run a command so that its UCX loads zipc and allocates from it.", read_run},
     Command{"env", "Print the settings of 'run' as shell commands.", read_env},
     Command{"doctor", "Say whether zipc works here, and what stands in its way.", read_doctor},
-    Command{"stat", "Show a running process's counters.", read_stat},
+    Command{"stat", "List the processes that have zipc open, or show one's counters.", read_stat},
     Command{"bench", "Compare zipc with UCX's own transports, and plot the result.", read_bench},
     Command{"adopt", "Copy the module for the renamed UCX in a Python wheel.", read_adopt},
     Command{"inspect-ucx", "", read_inspect_ucx},
     Command{"inspect-gpus", "", read_inspect_gpus},
+    Command{"mpi-trial", "", read_mpi_trial},
     Command{"trial", "", read_trial}};
 
 std::string usage()
@@ -254,7 +291,8 @@ No command selects the transport; UCX_TLS does:
   UCX_TLS=zipc,self zipc run ucx_perftest -l -t ucp_put_bw -s 1048576
   UCX_TLS=zipc,self zipc run --mpi openmpi mpiexec -n 2 ./program
 
-'zipc run ucx_info -c -f' describes the UCX_ZIPC_* settings.
+'zipc help COMMAND' describes a command, and 'zipc run --quiet ucx_info -c -f'
+describes the UCX_ZIPC_* settings.
 )text";
     return text.str();
 }
@@ -268,13 +306,19 @@ const Command* command_in(const Words& words)
     return command != commands.end() ? command : nullptr;
 }
 
-ExitCode dispatch(const Words& words)
+ExitCode dispatch(Words words)
 {
     if (words.empty()) {
         throw Misuse("no command given");
     }
-    if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
+    const auto is_help = [](const std::string& word) {
+        return word == "--help" || word == "-h" || word == "help";
+    };
+    if (is_help(words[0]) && (words.size() == 1 || is_help(words[1]))) {
         return print(usage());
+    }
+    if (is_help(words[0])) {
+        words = {words[1], "--help"};
     }
     if (words[0] == "--version") {
         return print("zipc " PACKAGE_VERSION ", built for UCX " + Installation().release_names() +

@@ -1,7 +1,9 @@
 #include "uct/common_config.h"
 
+#include "base/sizes.h"
+
+#include <algorithm>
 #include <cmath>
-#include <cstring>
 
 namespace zipc::uct {
 namespace {
@@ -10,8 +12,12 @@ ucs_config_parser_t amount_parser(const char* syntax)
 {
     ucs_config_parser_t parser = UCS_CONFIG_TYPE_MEMUNITS;
     parser.read = [](const char* text, void* value, const void* argument) {
-        return std::strchr(text, '-') == nullptr ? ucs_config_sscanf_memunits(text, value, argument)
-                                                 : 0;
+        if (const std::optional<std::size_t> size = parse_size(text)) {
+            *static_cast<std::size_t*>(value) = *size;
+            return 1;
+        }
+        return ::strcasecmp(text, "auto") == 0 ? ucs_config_sscanf_memunits("auto", value, argument)
+                                               : 0;
     };
     parser.arg = syntax;
     return parser;
@@ -21,7 +27,7 @@ ucs_config_parser_t amount_parser(const char* syntax)
 
 ucs_config_parser_t size_parser()
 {
-    return amount_parser(R"(size: <whole number>[b|kb|mb|gb], "inf", or "auto")");
+    return amount_parser(R"(size: <number>[b|kb|mb|gb], "inf", or "auto")");
 }
 
 ucs_config_parser_t count_parser()
@@ -73,14 +79,15 @@ CacheLimits CommonConfig::cache_limits(CacheLimits automatic) const
 
 Result<ProcessSettings> CommonConfig::process_settings() const
 {
-    constexpr double one_day = 24 * 60 * 60;
-    if (!(timeout_seconds >= 1e-3 && timeout_seconds <= one_day)) {
+    constexpr double longest_poll = 24 * 24 * 60 * 60;
+    if (!(timeout_seconds >= 1e-3)) {
         return failure(UCS_ERR_INVALID_PARAM,
-                       "UCX_ZIPC_TIMEOUT is out of range; give a time from 1ms to 86400s");
+                       "UCX_ZIPC_TIMEOUT is out of range; give a time of 1ms or more, or inf");
     }
-    return ProcessSettings{directory, report,
-                           RpcClient::Timeout(std::lround(timeout_seconds * 1000)),
-                           set_ptracer != 0};
+    return ProcessSettings{
+        directory, report,
+        RpcClient::Timeout(std::lround(std::min(timeout_seconds, longest_poll) * 1000)),
+        set_ptracer != 0};
 }
 
 }  // namespace zipc::uct

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/job.h"
 #include "base/log.h"
 #include "uct/endpoint_thunks.h"
 #include "uct/release.h"
@@ -36,6 +37,7 @@ public:
                                                            UCT_PROGRESS_RECV);
                 }
                 *handle = opened->release();
+                job::note(job::Event::selected);
             }
             return status;
         });

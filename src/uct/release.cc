@@ -2,7 +2,6 @@
 
 #include "base/ids.h"
 #include "base/library.h"
-#include "base/log.h"
 #include "uct/abi.h"
 
 #include <optional>
@@ -43,24 +42,10 @@ std::optional<Release> release_by_number()
 Release checked_release{UCT_VERNO_MINOR};
 bool has_element_release = false;
 
-// A wheel's UCX asks for modules by their long names, and so finds the installed one. That one
-// belongs to the usual UCX, so the wheel's would go without zipc in silence.
-void warn_if_loaded_by_unadopted_wheel()
-{
-    const auto wheels = loaded_libraries("libuct-");
-    if (!wheels.empty() && file_holding(&markers).filename() != "libuct_zipc.so.0" &&
-        !file_name_starts_with(file_holding(in_our_libuct()), "libuct-")) {
-        log(UCS_LOG_LEVEL_WARN,
-            "a Python wheel's own UCX cannot use the module as it is; run 'zipc adopt' on " +
-                wheels.back().parent_path().lexically_normal().string());
-    }
-}
-
 }  // namespace
 
 Outcome check_loaded_release()
 {
-    warn_if_loaded_by_unadopted_wheel();
     const LoadedLibrary libuct(file_holding(in_our_libuct()).c_str());
     const Release number = release_by_number().value_or(release_by_markers(libuct.handle()));
     const Release built = module_for(Release{UCT_VERNO_MINOR});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/report.h"
+#include "base/summary_record.h"
 #include "peer/address.h"
 #include "peer/rpc_server.h"
 #include "peer/wakeup.h"
@@ -109,6 +110,7 @@ private:
     const SocketSpace space_;
     const std::uint64_t surroundings_;
     const Report report_;
+    const SummaryRecord summary_record_;
     Mapping identity_page_;
     std::atomic<std::uint64_t> ifaces_made_{0};
     std::unique_ptr<WindowTable> table_;

@@ -225,7 +225,7 @@ TEST_F(BadInput, InvalidSettingIsRefusedByName)
                                                           {"CACHE_MAX_REGIONS", "many"},
                                                           {"CACHE_MAX_REGIONS", "-1k"},
                                                           {"CACHE_MAX_SIZE", "64 bananas"},
-                                                          {"CACHE_MAX_SIZE", "1.5g"},
+                                                          {"CACHE_MAX_SIZE", "1,5g"},
                                                           {"CACHE_MAX_SIZE", "-64m"},
                                                           {"COPY_LOOP", "sse"},
                                                           {"BULK_THRESH", "-5"},
@@ -256,6 +256,8 @@ TEST_F(BadInput, SettingsAsPeopleTypeThemAreAccepted)
         set_variable("UCX_ZIPC_CACHE_MAX_REGIONS", "INF");
         set_variable("UCX_ZIPC_CACHE_MAX_SIZE", "64MB");
         set_variable("UCX_ZIPC_BULK_THRESH", "64m");
+        set_variable("UCX_ZIPC_SPLIT_THRESH", "1.5 MiB");
+        set_variable("UCX_ZIPC_TIMEOUT", "inf");
         set_variable("UCX_ZIPC_COPY_LOOP", "Portable");
         set_variable("UCX_ZIPC_HELPERS", "Auto");
         set_variable("UCX_DIR", "/where/module/systems/say/that/ucx/is");

@@ -1,6 +1,10 @@
 #include "tools/common/environment.h"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstdlib>
+#include <sstream>
 #include <stdexcept>
 
 namespace zipc::tool {
@@ -20,14 +24,28 @@ Variable plugin_path(const std::vector<fs::path>& adopted, const Installation& i
     return path;
 }
 
-Variable preload_list(const Installation& installation)
+}  // namespace
+
+Variable& variable_in(std::vector<Variable>& variables, const char* name)
 {
-    Variable list{"LD_PRELOAD", current_value("LD_PRELOAD")};
-    add_entry(list, installation.preload_shim(), ": ");
-    return list;
+    const auto is_named = [name](const Variable& variable) { return variable.name == name; };
+    const auto found = std::find_if(variables.begin(), variables.end(), is_named);
+    return found != variables.end() ? *found
+                                    : variables.emplace_back(Variable{name, current_value(name)});
 }
 
-}  // namespace
+// LD_PRELOAD has no way to quote a space, so the dynamic linker is then left to search for the
+// file.
+void add_preload(std::vector<Variable>& variables, const fs::path& library,
+                 const std::string& successor)
+{
+    const bool has_space = library.string().find(' ') != std::string::npos;
+    if (has_space) {
+        add_entry(variable_in(variables, "LD_LIBRARY_PATH"), library.parent_path(), ":;");
+    }
+    add_entry(variable_in(variables, "LD_PRELOAD"), has_space ? library.filename() : library, ":",
+              successor);
+}
 
 void add_entry(Variable& list, const std::string& entry, const char* separators,
                const std::string& successor)
@@ -55,14 +73,32 @@ std::string current_value(const char* name)
     return value == nullptr ? "" : value;
 }
 
+std::optional<fs::path> find_program(const std::string& name)
+{
+    const auto is_program = [](const fs::path& file) {
+        std::error_code unreachable;
+        return fs::is_regular_file(file, unreachable) && ::access(file.c_str(), X_OK) == 0;
+    };
+    if (name.find('/') != std::string::npos) {
+        return is_program(name) ? std::optional(name) : std::nullopt;
+    }
+    std::istringstream directories(current_value("PATH"));
+    for (std::string directory; std::getline(directories, directory, ':');) {
+        if (is_program(fs::path(directory) / name)) {
+            return fs::path(directory) / name;
+        }
+    }
+    return std::nullopt;
+}
+
 // Which UCX a program uses shows only once it runs, so this provides for every installed release.
 std::vector<Variable> loading_environment(const Installation& installation)
 {
     std::vector<Variable> variables;
     const std::vector<Release> releases = installation.releases();
-    if (releases.front() < uct::first_with_plugin_path) {
-        variables.push_back(preload_list(installation));
-    }
+    add_preload(variables, installation.preload_shim());
+    // A program with AddressSanitizer would otherwise refuse to start behind any preloaded library.
+    add_entry(variable_in(variables, "ASAN_OPTIONS"), "verify_asan_link_order=0", ":");
     if (releases.back() >= uct::first_with_plugin_path) {
         variables.push_back(plugin_path(installation.adopted_directories(), installation));
     }

@@ -2,6 +2,7 @@
 
 #include "tools/common/installation.h"
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,15 @@ std::string current_value(const char* name);
 // keep their order. Throws std::runtime_error if the entry holds one of the separators.
 void add_entry(Variable& list, const std::string& entry, const char* separators,
                const std::string& successor = "");
+
+// Adds it, with the value that it has in this process, if it is not there yet.
+Variable& variable_in(std::vector<Variable>& variables, const char* name);
+
+void add_preload(std::vector<Variable>& variables, const std::filesystem::path& library,
+                 const std::string& successor = "");
+
+// As a shell would.
+std::optional<std::filesystem::path> find_program(const std::string& name);
 
 // What the environment needs for UCX to load zipc and allocate from it.
 // The user's own values are kept. Throws std::runtime_error, with the cause and the remedy.

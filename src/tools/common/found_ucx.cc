@@ -4,10 +4,8 @@
 #include "tools/common/library.h"
 
 #include <ucp/api/ucp.h>
-#include <unistd.h>
 
 #include <iostream>
-#include <sstream>
 
 namespace zipc::tool {
 
@@ -19,20 +17,6 @@ bool is_libucp(const fs::path& file)
 {
     const std::string name = file.filename();
     return name.rfind("libucp.so.0", 0) == 0 || name.rfind("libucp-", 0) == 0;
-}
-
-std::optional<fs::path> libucp_under(const fs::path& directory)
-{
-    for (const char* below :
-         {"", "lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"}) {
-        std::error_code absent;
-        for (const fs::path& file : fs::directory_iterator(directory / below, absent)) {
-            if (is_libucp(file)) {
-                return file;
-            }
-        }
-    }
-    return std::nullopt;
 }
 
 // By libuct, which a module needs too. The lines read "libuct.so.0 => PATH (ADDRESS)". Given a
@@ -48,37 +32,41 @@ std::optional<fs::path> libucp_used_by(const fs::path& program)
     return std::nullopt;
 }
 
-std::optional<fs::path> on_path(const std::string& program)
-{
-    std::istringstream directories(current_value("PATH"));
-    for (std::string directory; std::getline(directories, directory, ':');) {
-        const fs::path file = fs::path(directory) / program;
-        if (std::error_code unknown;
-            fs::is_regular_file(file, unknown) && ::access(file.c_str(), X_OK) == 0) {
-            return file;
-        }
-    }
-    return std::nullopt;
-}
-
 fs::path libucp_named_by(const std::string& wanted)
 {
-    const auto path = fs::exists(wanted) ? fs::path(wanted) : on_path(wanted);
+    const auto path = fs::exists(wanted) ? fs::path(wanted) : find_program(wanted);
     if (!path) {
-        throw std::runtime_error("there is no '" + wanted + "'; give --ucx a path that exists");
+        throw std::runtime_error("there is no '" + wanted + "'; give a path that exists");
     }
     const auto found = fs::is_directory(*path) ? libucp_under(*path)
                        : is_libucp(*path)      ? path
                                                : libucp_used_by(*path);
     if (!found) {
         throw std::runtime_error("'" + wanted +
-                                 "' neither holds UCX nor links with it; give --ucx UCX's prefix, "
-                                 "or a Python wheel's *.libs directory");
+                                 "' neither holds UCX nor links with it; name UCX's prefix, a "
+                                 "Python or its virtual environment, or an mpiexec");
     }
     return *found;
 }
 
 }  // namespace
+
+std::optional<fs::path> libucp_under(const fs::path& directory)
+{
+    if (directory.empty()) {
+        return std::nullopt;
+    }
+    for (const char* below :
+         {"", "lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"}) {
+        std::error_code absent;
+        for (const fs::path& file : fs::directory_iterator(directory / below, absent)) {
+            if (is_libucp(file)) {
+                return file;
+            }
+        }
+    }
+    return std::nullopt;
+}
 
 FoundUcx FoundUcx::find(const std::string& wanted, const Installation& installation)
 {
@@ -86,7 +74,7 @@ FoundUcx FoundUcx::find(const std::string& wanted, const Installation& installat
     if (!wanted.empty()) {
         ucx.libucp = libucp_named_by(wanted);
         ucx.found_by = "--ucx";
-    } else if (const auto info = on_path("ucx_info");
+    } else if (const auto info = find_program("ucx_info");
                const auto its = info ? libucp_used_by(*info) : std::nullopt) {
         ucx.libucp = *its;
         ucx.found_by = "the ucx_info on the PATH";
@@ -112,11 +100,6 @@ FoundUcx FoundUcx::find(const std::string& wanted, const Installation& installat
         ucx.load_error = inspection.complaint();
     }
     return ucx;
-}
-
-bool FoundUcx::is_renamed() const
-{
-    return libucp.filename().string().rfind("libucp-", 0) == 0;
 }
 
 void inspect_ucx(const fs::path& libucp)

@@ -13,15 +13,15 @@ struct FoundUcx {
     // newest module was built with. Throws std::runtime_error, with the cause and the remedy.
     static FoundUcx find(const std::string& wanted, const Installation& installation);
 
-    // Whether it is a Python wheel's, under hashed names.
-    [[nodiscard]] bool is_renamed() const;
-
     std::filesystem::path libucp;
     std::string found_by;
     std::string version;
     Release release;
     std::optional<std::string> load_error;  // Of the installation's module for that release.
 };
+
+// In a UCX's prefix or library directory.
+std::optional<std::filesystem::path> libucp_under(const std::filesystem::path& directory);
 
 // The child's side of find(): loads that UCX and its module, and prints what it finds.
 void inspect_ucx(const std::filesystem::path& libucp);

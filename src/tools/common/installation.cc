@@ -80,6 +80,11 @@ fs::path Installation::shared_heap() const
     return required(library_dir_ / "zipc/libzipc_heap.so");
 }
 
+fs::path Installation::client_trial() const
+{
+    return required(library_dir_ / "zipc/client_trial.py");
+}
+
 fs::path Installation::adopted_root() const
 {
     return library_dir_ / "zipc/adopted";

@@ -28,6 +28,7 @@ public:
     [[nodiscard]] std::filesystem::path plugin_directory() const;
     [[nodiscard]] std::filesystem::path preload_shim() const;
     [[nodiscard]] std::filesystem::path shared_heap() const;
+    [[nodiscard]] std::filesystem::path client_trial() const;
 
     // Holds a plugin directory for each UCX that 'zipc adopt' has been given.
     [[nodiscard]] std::filesystem::path adopted_root() const;

@@ -5,12 +5,14 @@
 
 namespace zipc::tool {
 
-// `wanted_ucx` is as FoundUcx::find takes it.
-Diagnosis diagnose(const std::string& wanted_ucx);
+// `setup` names an mpiexec, a Python or its environment, or else a UCX as FoundUcx::find takes it.
+Diagnosis diagnose(const std::string& setup);
 std::string as_text(const Diagnosis& diagnosis);
 
 // Its parts.
 void check_paths(const FoundUcx& ucx, const Installation& installation, Diagnosis& diagnosis);
+void check_mpi(const std::filesystem::path& mpiexec, Diagnosis& diagnosis);
+void check_python(const std::filesystem::path& python, Diagnosis& diagnosis);
 void check_surroundings(Diagnosis& diagnosis);
 void check_gpus(const std::optional<FoundUcx>& working_ucx, Diagnosis& diagnosis);
 

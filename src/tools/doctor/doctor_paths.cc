@@ -102,8 +102,10 @@ public:
         diagnosis_.add("selection", Verdict::ok, "UCX chooses zipc " + setting);
         const TrialResult bare = try_out(Memory::allocated, {});
         if (carried_by_zipc(bare) && bare.counters["mapped_bytes"] != 0) {
-            diagnosis_.add("launcher", Verdict::ok,
-                           "programs started from this environment need no 'zipc run'");
+            diagnosis_.add(
+                "launcher", Verdict::ok,
+                "programs that call this UCX themselves need no 'zipc run' in this environment; "
+                "an MPI still needs the settings of 'zipc env --mpi'");
         } else {
             diagnosis_.add("launcher", Verdict::note, "start programs with 'zipc run COMMAND...'");
         }
@@ -129,14 +131,11 @@ private:
         }
     }
 
-    [[nodiscard]] std::string remedy_for_unopened(const std::string& complaint) const
+    [[nodiscard]] static std::string remedy_for_unopened(const std::string& complaint)
     {
         if (complaint.rfind("Invalid value", 0) == 0) {
             return "correct or unset that variable, whose full name starts with UCX_ (for zipc's "
                    "own, UCX_ZIPC_)";
-        }
-        if (ucx_.is_renamed()) {
-            return "run 'zipc adopt' on " + ucx_.libucp.parent_path().string();
         }
         return current_value("UCX_MODULES").empty() ? look_closer
                                                     : "add zipc to UCX_MODULES, or unset it";

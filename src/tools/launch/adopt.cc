@@ -1,6 +1,8 @@
 #include "tools/launch/adopt.h"
 
-#include "tools/common/child.h"
+#include "base/descriptor.h"
+#include "loader/relink.h"
+#include "tools/common/clients.h"
 #include "tools/common/library.h"
 
 #include <ucp/api/ucp.h>
@@ -16,9 +18,9 @@ namespace fs = std::filesystem;
 namespace {
 
 // A wheel's copy of "libuct" is named like "libuct-1141f529.so.0.0.0".
-fs::path renamed_library(const fs::path& directory, const std::string& library)
+std::vector<fs::path> renamed_copies(const fs::path& directory, const std::string& library,
+                                     std::error_code& error)
 {
-    std::error_code error;
     std::vector<fs::path> found;
     for (const fs::path& file : fs::directory_iterator(directory, error)) {
         const std::string name = file.filename();
@@ -26,6 +28,13 @@ fs::path renamed_library(const fs::path& directory, const std::string& library)
             found.push_back(file);
         }
     }
+    return found;
+}
+
+fs::path renamed_library(const fs::path& directory, const std::string& library)
+{
+    std::error_code error;
+    const std::vector<fs::path> found = renamed_copies(directory, library, error);
     if (error) {
         throw std::runtime_error("cannot read " + directory.string() + ": " + error.message());
     }
@@ -49,8 +58,9 @@ Release adoptable_release(const fs::path& libucp, const Installation& installati
     const std::string carried = "the wheel carries UCX " + name_of(release);
     if (release < uct::first_with_plugin_path) {
         throw std::runtime_error(
-            carried + ", which has no plugin path; install a release of the wheel that carries " +
-            name_of(uct::first_with_plugin_path));
+            carried +
+            ", which has no plugin path; leave this step out, for 'zipc run' serves that "
+            "UCX if there is a module for it");
     }
     if (!installation.serves(release)) {
         throw std::runtime_error(
@@ -61,16 +71,6 @@ Release adoptable_release(const fs::path& libucp, const Installation& installati
         throw std::runtime_error(uct::snapshot_refusal);
     }
     return release;
-}
-
-void run_patchelf(std::vector<std::string> words)
-{
-    words.insert(words.begin(), "patchelf");
-    if (const Transcript patched = run_child(words); !patched.failure.empty()) {
-        throw std::runtime_error(
-            "patchelf failed to rename the module's libraries: " + patched.complaint() +
-            "; install it with 'apt install patchelf' or 'pip install patchelf'");
-    }
 }
 
 // A file under a name that UCX ignores. Unless it is published, it goes, and so do the directories
@@ -98,15 +98,20 @@ public:
 
     [[nodiscard]] const fs::path& file() const { return file_; }
 
-    void copy_from(const fs::path& source) const
+    void write(const fs::path& module, const loader::UcxNames& names) const
     {
-        try {
-            fs::create_directories(file_.parent_path());
-            fs::copy_file(source, file_, fs::copy_options::overwrite_existing);
-            fs::permissions(file_, fs::perms::owner_write, fs::perm_options::add);
-        } catch (const fs::filesystem_error& error) {
+        std::error_code error;
+        fs::create_directories(file_.parent_path(), error);
+        if (!error) {
+            const Descriptor copy(
+                ::open(file_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0777));
+            error.assign(
+                copy.valid() ? loader::write_relinked(module.c_str(), names, copy.get()) : errno,
+                std::generic_category());
+        }
+        if (error) {
             throw std::runtime_error("cannot write to " + file_.parent_path().string() + ": " +
-                                     error.code().message() +
+                                     error.message() +
                                      "; name another directory: zipc adopt LIBSDIR PLUGINDIR");
         }
     }
@@ -123,6 +128,30 @@ private:
 };
 
 }  // namespace
+
+bool holds_renamed_ucx(const fs::path& directory)
+{
+    std::error_code unreadable;
+    return !renamed_copies(directory, "libuct", unreadable).empty();
+}
+
+std::vector<fs::path> wheels_named_by(const std::string& name)
+{
+    const std::optional<fs::path> python = python_named_by(name);
+    if (!python) {
+        return mpiexec_named_by(name) ? std::vector<fs::path>{} : std::vector<fs::path>{name};
+    }
+    std::vector<fs::path> wheels;
+    for (const fs::path& packages : import_path_of(*python)) {
+        std::error_code absent;
+        for (const fs::path& directory : fs::directory_iterator(packages, absent)) {
+            if (directory.extension() == ".libs" && holds_renamed_ucx(directory)) {
+                wheels.push_back(directory);
+            }
+        }
+    }
+    return wheels;
+}
 
 fs::path adopt(const Installation& installation, const fs::path& wheel_libraries,
                const std::optional<fs::path>& plugin_directory)
@@ -145,9 +174,7 @@ fs::path adopt(const Installation& installation, const fs::path& wheel_libraries
     // The copy gets no search path to the wheel. It therefore loads only where the wheel's UCX is
     // loaded already, and any other UCX passes over it.
     Draft draft(directory);
-    draft.copy_from(original);
-    run_patchelf({"--replace-needed", "libuct.so.0", libuct, "--replace-needed", "libucs.so.0",
-                  libucs, "--replace-needed", "libucm.so.0", libucm, draft.file()});
+    draft.write(original, {libuct.c_str(), libucs.c_str(), libucm.c_str()});
     const Library tried(draft.file(), RTLD_NOW);
 
     // UCX looks for modules whose names end as that of its own libucs does.

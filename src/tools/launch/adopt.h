@@ -6,6 +6,12 @@
 
 namespace zipc::tool {
 
+bool holds_renamed_ucx(const std::filesystem::path& directory);
+
+// The library directories of a Python's wheels that carry UCX; none for an mpiexec; or else that
+// one.
+std::vector<std::filesystem::path> wheels_named_by(const std::string& name);
+
 // Writes a copy of the module that needs the renamed UCX under `wheel_libraries` instead of the
 // usual one, and gives its path. By default it goes where 'zipc run' finds it. Throws
 // std::runtime_error, with the cause and the remedy, and then has written nothing.

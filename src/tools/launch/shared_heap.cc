@@ -15,26 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_program(const fs::path& file)
-{
-    std::error_code unreachable;
-    return fs::is_regular_file(file, unreachable) && ::access(file.c_str(), X_OK) == 0;
-}
-
-fs::path find_program(const std::string& name)
-{
-    if (name.find('/') != std::string::npos) {
-        return is_program(name) ? name : "";
-    }
-    std::istringstream directories(current_value("PATH"));
-    for (std::string directory; std::getline(directories, directory, ':');) {
-        if (is_program(fs::path(directory) / name)) {
-            return fs::path(directory) / name;
-        }
-    }
-    return {};
-}
-
 bool gains_privileges(const fs::path& program)
 {
     struct stat facts {};
@@ -69,20 +49,16 @@ bool names_a_loader(std::istream& file, const Elf64_Ehdr& header)
 // insists on the first place.
 void preload_shared_heap(std::vector<Variable>& variables, const Installation& installation)
 {
-    const auto is_preload = [](const Variable& variable) { return variable.name == "LD_PRELOAD"; };
-    auto list = std::find_if(variables.begin(), variables.end(), is_preload);
-    if (list == variables.end()) {
-        list = variables.insert(list, {"LD_PRELOAD", current_value("LD_PRELOAD")});
-    }
-    std::replace(list->value.begin(), list->value.end(), ' ', ':');
-    std::istringstream entries(list->value);
+    std::string& list = variable_in(variables, "LD_PRELOAD").value;
+    std::replace(list.begin(), list.end(), ' ', ':');
+    std::istringstream entries(list);
     std::string successor;
     while (std::getline(entries, successor, ':') &&
            (successor.empty() || successor.find("san.so") != std::string::npos ||
             successor.find("libclang_rt.") != std::string::npos)) {
         successor.clear();
     }
-    add_entry(*list, installation.shared_heap(), ": ", successor);
+    add_preload(variables, installation.shared_heap(), successor);
 
     // Blocking sends are copied twice up to this size, whatever a transport's estimates say.
     if (constexpr const char* name = "UCX_RNDV_SEND_NBR_THRESH"; current_value(name).empty()) {
@@ -92,7 +68,7 @@ void preload_shared_heap(std::vector<Variable>& variables, const Installation& i
 
 std::string obstacle_to_preloading(const std::string& program)
 {
-    const fs::path path = find_program(program);
+    const fs::path path = find_program(program).value_or("");
     std::ifstream file(path, std::ios::binary);
     Elf64_Ehdr header{};
     if (!read_at(file, 0, header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) {

@@ -11,6 +11,15 @@ namespace {
 constexpr int label_width = 22;
 constexpr int cell_width = 11;
 
+void write_heading(std::ostream& text, const std::string& label)
+{
+    text << std::left << std::setw(label_width) << label << std::right;
+    for (const char* head : {"mapped", "kernel", "served", "GPU", "messages", "atomics"}) {
+        text << std::setw(cell_width) << head;
+    }
+    text << '\n';
+}
+
 // value_of(name) gives a counter's amount.
 template <typename ValueOf>
 void write_row(std::ostream& text, const std::string& label, const ValueOf& value_of)
@@ -35,12 +44,8 @@ std::string as_text(const Snapshot& snapshot, const std::optional<Snapshot>& ear
 {
     const Readings& all = snapshot.counters;
     std::ostringstream text;
-    text << (earlier ? "\n" : "") << std::left << std::setw(label_width)
-         << "From pid " + std::to_string(snapshot.pid) << std::right;
-    for (const char* head : {"mapped", "kernel", "served", "GPU", "messages", "atomics"}) {
-        text << std::setw(cell_width) << head;
-    }
-    text << '\n';
+    text << (earlier ? "\n" : "");
+    write_heading(text, "From pid " + std::to_string(snapshot.pid));
     for (const auto& [id, peer] : snapshot.peers) {
         write_row(text, peer.pid != 0 ? "to pid " + std::to_string(peer.pid) : "to " + id,
                   amounts_in(peer.counters));
@@ -60,6 +65,17 @@ std::string as_text(const Snapshot& snapshot, const std::optional<Snapshot>& ear
          << "Fall-backs:" << (snapshot.fallbacks.empty() ? " none\n" : "\n");
     for (const std::string& reason : snapshot.fallbacks) {
         text << "  " << reason << '\n';
+    }
+    return text.str();
+}
+
+std::string as_text(const std::vector<ListedProcess>& processes)
+{
+    std::ostringstream text;
+    write_heading(text, "Process");
+    for (const auto& [program, snapshot] : processes) {
+        write_row(text, (std::to_string(snapshot.pid) + ' ' + program).substr(0, label_width),
+                  amounts_in(snapshot.counters));
     }
     return text.str();
 }

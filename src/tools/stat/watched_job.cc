@@ -1,11 +1,14 @@
 #include "tools/stat/watched_job.h"
 
+#include "base/log.h"
 #include "peer/status.h"
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <set>
@@ -53,7 +56,7 @@ std::set<std::string> files_open_in(pid_t pid)
 }
 
 // A path, or '@' and an abstract name.
-std::string socket_name_of(pid_t pid)
+std::optional<std::string> find_socket_name(pid_t pid)
 {
     const std::set<std::string> own = files_open_in(pid);
     std::ifstream sockets(directory_of(pid) / "net/unix");
@@ -70,7 +73,16 @@ std::string socket_name_of(pid_t pid)
             return name;
         }
     }
-    give_up(pid, "has not opened zipc; name a rank rather than its launcher, or see 'zipc doctor'");
+    return std::nullopt;
+}
+
+std::string socket_name_of(pid_t pid)
+{
+    if (const auto name = find_socket_name(pid)) {
+        return *name;
+    }
+    give_up(pid,
+            "has not opened zipc; name a rank rather than its launcher, as 'zipc stat' lists them");
 }
 
 // The descriptor is invalid if nothing listens there.
@@ -105,6 +117,25 @@ Snapshot parse_status(pid_t pid, std::istream&& text)
 }
 
 }  // namespace
+
+std::map<pid_t, std::string> processes_with_zipc()
+{
+    std::map<pid_t, std::string> found;
+    for (const fs::path& directory : fs::directory_iterator("/proc")) {
+        const pid_t pid = std::atoi(directory.filename().c_str());
+        struct stat facts {};
+        try {
+            if (pid > 0 && ::stat(directory.c_str(), &facts) == 0 && facts.st_uid == ::geteuid() &&
+                find_socket_name(pid)) {
+                std::getline(std::ifstream(directory / "comm"), found[pid]);
+                std::replace_if(found[pid].begin(), found[pid].end(), is_control_character, '?');
+            }
+        } catch (const std::runtime_error&) {
+            // It has ended meanwhile, or lets nobody look at it.
+        }
+    }
+    return found;
+}
 
 WatchedJob::WatchedJob(pid_t pid) : pid_(pid), socket_name_(socket_name_of(pid))
 {

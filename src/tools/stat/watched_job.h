@@ -22,6 +22,9 @@ struct Snapshot {
     std::vector<std::string> fallbacks;
 };
 
+// This user's, each with the name of its program.
+std::map<pid_t, std::string> processes_with_zipc();
+
 // Asks the service thread of a running process. Failures throw std::runtime_error, with
 // the cause and the remedy.
 class WatchedJob {
