@@ -20,7 +20,15 @@ AC_MSG_CHECKING([whether $CXX works])
 AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <filesystem>], [std::filesystem::path path;])],
     [AC_MSG_RESULT([yes])],
     [AC_MSG_RESULT([no])
-     AC_MSG_ERROR([a C++17 compiler is needed; install g++ 9 or later])])
+     AC_MSG_ERROR([a C++17 compiler is needed; install g++ 8 or later])])
+
+dnl gcc 8 keeps std::filesystem in an archive. Later runtimes have the same names for another layout,
+dnl so a program might link without the archive, and must not export what it takes from it.
+AC_MSG_CHECKING([whether std::filesystem needs libstdc++fs])
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <filesystem>], [static_assert(_GLIBCXX_RELEASE == 8);])],
+    [AC_MSG_RESULT([yes])
+     LIBS="-lstdc++fs $LIBS" LDFLAGS="-Wl,--exclude-libs,libstdc++fs.a $LDFLAGS"],
+    [AC_MSG_RESULT([no])])
 
 ZIPC_CHECK_UCX([13], [23])
 ZIPC_CHECK_CUDA
@@ -39,6 +47,11 @@ AM_CONDITIONAL([HAVE_GTEST], [test "$zipc_tests" = yes])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARNING_FLAGS="-Wall -Wextra"
+dnl Before 11, gcc takes each copy of an empty std::optional for a use of an uninitialized value.
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([[
+#if defined(__clang__) || __GNUC__ >= 11
+#error
+#endif]])], [WARNING_FLAGS="$WARNING_FLAGS -Wno-maybe-uninitialized"])
 AS_IF([test "$enable_werror" = yes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
 AC_SUBST([WARNING_FLAGS])
 

@@ -154,9 +154,10 @@ CopyFunction copy_function(CopyLoop loop) noexcept
 CopyLoop fastest_copy_loop() noexcept
 {
 #if defined(__x86_64__)
-    // On this family one core's streaming stores are slower than its prefetched ordinary ones.
-    const bool skylake_server = __builtin_cpu_is("skylake-avx512") ||
-                                __builtin_cpu_is("cascadelake") || __builtin_cpu_is("cooperlake");
+    // From Skylake to Cooper Lake, one core's streaming stores are slower than its prefetched
+    // ordinary ones. Older compilers lack those names, but only that family has VL without VBMI.
+    const bool skylake_server = __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512vl") &&
+                                !__builtin_cpu_supports("avx512vbmi");
     if (skylake_server && __builtin_cpu_supports("avx2")) {
         return CopyLoop::prefetch;
     }

@@ -63,7 +63,7 @@ struct Message {
             return std::nullopt;
         }
         T value;
-        std::memcpy(&value, body.data(), sizeof(T));
+        std::memcpy(static_cast<void*>(&value), body.data(), sizeof(T));
         return value;
     }
 };

@@ -27,8 +27,8 @@ std::array<char, 16> name_prefix() noexcept
 // A user namespace shows every user that it leaves unmapped as the overflow uid.
 bool may_stand_for_other_users(uid_t user)
 {
-    constexpr uid_t usual_overflow_uid = 65534;
     static const uid_t overflow_uid = [] {
+        constexpr uid_t usual_overflow_uid = 65534;
         uid_t value = 0;
         return std::ifstream("/proc/sys/kernel/overflowuid") >> value ? value : usual_overflow_uid;
     }();
