@@ -30,6 +30,9 @@ AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <filesystem>], [static_assert(_GLIB
      LIBS="-lstdc++fs $LIBS" LDFLAGS="-Wl,--exclude-libs,libstdc++fs.a $LDFLAGS"],
     [AC_MSG_RESULT([no])])
 
+dnl Before glibc 2.34 it is a library of its own, and libtool's way of linking defeats -pthread.
+AC_SEARCH_LIBS([pthread_create], [pthread])
+
 ZIPC_CHECK_UCX([13], [23])
 ZIPC_CHECK_CUDA
 ZIPC_CHECK_CLIENTS
