@@ -24,6 +24,7 @@ EXTRA_DIST += contrib/gpu/bundle.sh contrib/gpu/cases.sh contrib/gpu/compare.awk
 	contrib/gpu/pair.py contrib/gpu/run.sh contrib/gpu/ucp.py contrib/gpu/workloads.txt
 EXTRA_DIST += contrib/abi/layouts.cc contrib/check-abi.sh
 EXTRA_DIST += contrib/clients.sh contrib/loopback.sh \
+	contrib/examples/dask_shuffle.py contrib/examples/nixl_tensors.py \
 	contrib/examples/mpi4py_ring.py contrib/examples/nixl_blocks.py
 EXTRA_DIST += contrib/conda contrib/debian
 EXTRA_DIST += contrib/common.sh contrib/deb.sh contrib/demo.sh contrib/layers.sh contrib/matrix.sh \

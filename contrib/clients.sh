@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the programs that the client tests run on zipc, each from its own package.
-# Usage: [CLIENTS_DIR=DIRECTORY] contrib/clients.sh [openmpi4|openmpi5|mpich|nixl|programs|numpy]...
+# Usage: [CLIENTS_DIR=DIRECTORY] contrib/clients.sh [openmpi4|openmpi5|mpich|nixl|dask|programs|numpy]...
 # The default is all but the last two, in build-clients/, where configure looks. openmpi4 is Debian's, for
 # UCX 1.13. The rest are for UCX 1.22; openmpi5 (with mpi4py) and mpich need micromamba. nixl is two
 # releases, with UCX 1.22 and 1.23; each one's UCX also gets its usual names, in NAME/ucx.
@@ -24,10 +24,21 @@ from_conda() {
 
 # install_nixl NAME RELEASE. It needs neither PyTorch nor CUDA's own packages.
 install_nixl() {
-    install_packages python3-venv patchelf
+    install_packages python3-venv
     [[ -x $clients/$1/bin/pip ]] || python3 -m venv "$clients/$1"
     "$clients/$1/bin/pip" install --quiet --disable-pip-version-check --no-deps "nixl-cu12==$2" numpy
     link_ucx "$clients/$1"/lib/python3*/site-packages/nixl_cu12.libs "$clients/$1/ucx"
+}
+
+# UCXX asks for UCX 1.21, but the tests' module is for 1.22. A zipc wheel serves both.
+install_dask() {
+    [[ ! -f $clients/dask/complete ]] || return 0
+    install_packages python3-venv
+    python3 -m venv "$clients/dask"
+    local pip=("$clients/dask/bin/pip" install --quiet --disable-pip-version-check --no-compile)
+    "${pip[@]}" distributed-ucxx-cu12==0.52.0
+    "${pip[@]}" --no-deps libucx-cu12==1.22.0
+    touch "$clients/dask/complete"
 }
 
 # link_ucx LIBRARIES DIRECTORY: with DIRECTORY in LD_LIBRARY_PATH, programs run on a wheel's UCX.
@@ -43,10 +54,10 @@ link_ucx() {
     ln -sf "$1"/lib*-*.so* "$2"
 }
 
-(($# > 0)) || set -- openmpi4 openmpi5 mpich nixl
+(($# > 0)) || set -- openmpi4 openmpi5 mpich nixl dask
 for client in "$@"; do
-    if [[ ! $client =~ ^(openmpi4|openmpi5|mpich|nixl|programs|numpy)$ ]]; then
-        echo "clients.sh: no client '$client'; there are openmpi4, openmpi5, mpich, nixl, programs and numpy" >&2
+    if [[ ! $client =~ ^(openmpi4|openmpi5|mpich|nixl|dask|programs|numpy)$ ]]; then
+        echo "clients.sh: no client '$client'; there are openmpi4, openmpi5, mpich, nixl, dask, programs and numpy" >&2
         exit 2
     fi
 done
@@ -58,6 +69,7 @@ for client in "$@"; do
     mpich) from_conda mpich mpich=5 ;;
     programs) from_conda programs openmpi=5 mpi4py-fft 'lammps=*=cpu*openmpi*' ;;
     numpy) from_conda numpy numpy pytest hypothesis pytorch-cpu ;;
+    dask) install_dask ;;
     nixl)
         install_nixl nixl 1.4.1
         install_nixl nixl-1.5 1.5.2

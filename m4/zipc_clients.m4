@@ -1,6 +1,6 @@
 # ZIPC_CHECK_CLIENTS
 # Finds what contrib/clients.sh installed for this UCX. Sets OPENMPI_CXX, OPENMPI_EXEC, MPICH_PREFIX,
-# MPI4PY_PYTHON, NIXL_PYTHON, NEWEST_NIXL_PYTHON and PROGRAMS_PYTHON, each empty if absent, and the
+# MPI4PY_PYTHON, NIXL_PYTHON, NEWEST_NIXL_PYTHON, DASK_PYTHON and PROGRAMS_PYTHON, each empty if absent, and the
 # conditionals HAVE_OPENMPI and HAVE_MPICH.
 AC_DEFUN([ZIPC_CHECK_CLIENTS], [
 AC_ARG_WITH([clients],
@@ -31,6 +31,8 @@ AS_CASE([$with_clients,$UCX_RELEASE],
         [MPICH_PREFIX=$zipc_clients_dir/mpich zipc_clients="$zipc_clients mpich"])
      AS_IF([test -x "$zipc_clients_dir/programs/bin/python"],
         [PROGRAMS_PYTHON=$zipc_clients_dir/programs/bin/python zipc_clients="$zipc_clients programs"])
+     AS_IF([test -x "$zipc_clients_dir/dask/bin/python"],
+        [DASK_PYTHON=$zipc_clients_dir/dask/bin/python zipc_clients="$zipc_clients dask"])
      AS_IF([test -x "$zipc_clients_dir/nixl/bin/python"],
         [NIXL_PYTHON=$zipc_clients_dir/nixl/bin/python zipc_clients="$zipc_clients nixl"])
      AS_IF([test -x "$zipc_clients_dir/nixl-1.5/bin/python"],
@@ -43,6 +45,7 @@ AC_SUBST([OPENMPI_EXEC])
 AC_SUBST([MPICH_PREFIX])
 AC_SUBST([MPI4PY_PYTHON])
 AC_SUBST([NIXL_PYTHON])
+AC_SUBST([DASK_PYTHON])
 AC_SUBST([PROGRAMS_PYTHON])
 AC_SUBST([NEWEST_NIXL_PYTHON])
 ])

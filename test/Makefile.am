@@ -125,7 +125,8 @@ tool_tests_SOURCES = \
 	test/tools/launcher_test.cc \
 	test/tools/perftest_test.cc \
 	test/tools/released_interface_test.cc \
-	test/tools/stat_test.cc
+	test/tools/stat_test.cc \
+	test/tools/summary_test.cc
 tool_tests_LDADD = $(TEST_LIBS)
 tool_tests_LDFLAGS = $(UCX_LDFLAGS)
 

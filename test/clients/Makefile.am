@@ -26,7 +26,7 @@ client_tests_LDADD = $(TEST_LIBS)
 client_tests_LDFLAGS = $(UCX_LDFLAGS)
 AM_TESTS_ENVIRONMENT += export OPENMPI_EXEC='$(OPENMPI_EXEC)' MPICH_PREFIX='$(MPICH_PREFIX)' \
 	MPI4PY_PYTHON='$(MPI4PY_PYTHON)' NIXL_PYTHON='$(NIXL_PYTHON)' \
-	NEWEST_NIXL_PYTHON='$(NEWEST_NIXL_PYTHON)';
+	NEWEST_NIXL_PYTHON='$(NEWEST_NIXL_PYTHON)' DASK_PYTHON='$(DASK_PYTHON)';
 
 # They run last: eight spinning ranks would starve the other tests' processes.
 CLIENT_LOG = client-tests.log

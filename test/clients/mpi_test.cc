@@ -143,6 +143,20 @@ TEST_P(ClientMpiAmongOthers, EveryScenarioIsRightAndZipcKeepsItsShare)
               is_openmpi() && surroundings.has_one_sided() && !surroundings.has_nic);
 }
 
+TEST_P(ClientMpi, DoctorMovesBytesThroughThatMpiexecAndNamesTheOptionThatItNeeds)
+{
+    const Output output = run_shell(
+        scratch(),
+        std::string(is_openmpi() ? "mpiexec=$OPENMPI_EXEC" : "mpiexec=$MPICH_PREFIX/bin/mpiexec") +
+            R"sh(
+        eval "$("$ZIPC" env)"; "$SOURCE/contrib/loopback.sh" "$ZIPC" doctor "$mpiexec" </dev/null)sh");
+    EXPECT_EQ(output.exit_code, 0) << output.text;
+    EXPECT_TRUE(output.has("ok       mpi           zipc carried 2"));
+    EXPECT_TRUE(output.has(std::string("start programs with 'zipc run --mpi ") +
+                           (is_openmpi() ? "openmpi" : "mpich")))
+        << output.text;
+}
+
 TEST_P(ClientMpi, BenchmarkRunsItBesideStockUcxAndItsOwnSharedMemory)
 {
     const std::string row = std::string(is_openmpi() ? "Open MPI" : "MPICH") + " get, created";

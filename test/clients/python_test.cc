@@ -28,24 +28,15 @@ class ClientNixl : public ClientTest, public testing::WithParamInterface<const c
 protected:
     void SetUp() override { needs(GetParam(), "NIXL"); }
 
-    // On a copy of the installation, which other tests use as it is. That one copy adopts every
-    // release that is installed.
     [[nodiscard]] ClientRun run_example(const std::string& pool,
                                         const std::string& wrapper = "") const
     {
-        ClientRun run = run_client("python=$" + std::string(GetParam()) + R"sh(
-            if [ ! -d installed ]; then
-                cp -R "$STAGE" installed
-                for each in $NIXL_PYTHON $NEWEST_NIXL_PYTHON; do
-                    "installed${ZIPC#"$STAGE"}" adopt \
-                        "${each%/bin/*}"/lib/python3*/site-packages/nixl_cu12.libs || exit
-                done
-            fi
-            on_loopback env UCX_MODULES=^ib )sh" +
-                                       wrapper + R"sh( "$PWD/installed${ZIPC#"$STAGE"}" run \
+        ClientRun run =
+            run_client("python=$" + std::string(GetParam()) + "; on_loopback env UCX_MODULES=^ib " +
+                           wrapper + R"sh( "$ZIPC" run \
                 "$python" "$SOURCE/contrib/examples/nixl_blocks.py" )sh" +
-                                       pool,
-                                   at_exit_of_cuda_ipc);
+                           pool,
+                       at_exit_of_cuda_ipc);
         EXPECT_TRUE(run.output.has("every byte is right"));
         EXPECT_EQ(run.processes, 2U);
         return run;
@@ -84,6 +75,26 @@ TEST_P(ClientNixl, ScatteredBlocksOfAMemfdPool)
     EXPECT_GE(run.counters.at("get_bytes"), each_way);
 }
 
+TEST_P(ClientNixl, AdoptedCopyIsUsedInPlaceOfTheLoaders)
+{
+    const ClientRun run = run_client("python=$" + std::string(GetParam()) + R"sh(
+        cp -R "$STAGE" installed; zipc=$PWD/installed${ZIPC#"$STAGE"}
+        "$zipc" adopt "${python%/bin/*}" && find installed -path '*/ucx/*' -delete &&
+        on_loopback env UCX_MODULES=^ib "$zipc" run "$python" "$SOURCE/contrib/examples/nixl_blocks.py" heap)sh");
+    EXPECT_GE(run.counters.at("get_bytes"), each_way);
+}
+
+TEST_P(ClientNixl, DoctorMovesBytesThroughThatPythonAndSeesWhenZipcIsLeftOut)
+{
+    const Output output = run_shell(scratch(), "python=$" + std::string(GetParam()) + R"sh(
+        doctor() { UCX_MODULES=^ib "$SOURCE/contrib/loopback.sh" "$ZIPC" doctor "$@"; echo "status $?"; }
+        doctor "${python%/bin/*}"; export UCX_TLS=tcp,self; doctor "$python")sh");
+    EXPECT_TRUE(output.has("ok       nixl          zipc carried 1") &&
+                output.has("here.\nstatus 0"))
+        << output.text;
+    EXPECT_TRUE(output.has("UCX_TLS=tcp,self leaves it out") && output.has("here.\nstatus 1"));
+}
+
 #if ZIPC_HAVE_CUDA
 TEST_P(ClientNixl, ScatteredBlocksOfAPoolOnTheFakeGpuWithUcxTlsSetAndUnset)
 {
@@ -96,6 +107,51 @@ TEST_P(ClientNixl, ScatteredBlocksOfAPoolOnTheFakeGpuWithUcxTlsSetAndUnset)
     }
 }
 #endif
+
+// The Python package, around this build's files. test/wheel/check.sh tests a real wheel.
+class ClientPackage : public ClientTest {
+protected:
+    [[nodiscard]] ClientRun run_with_package(const std::string& script) const
+    {
+        return run_client(R"sh(
+            export PYTHONPATH="$PWD/my packages" UCX_MODULES=^ib UCX_WARN_UNUSED_ENV_VARS=n
+            mkdir "$PYTHONPATH"; cp -R "$SOURCE/src/python/zipc" "$PYTHONPATH"
+            cp -R "${ZIPC%/bin/zipc}"/* "$PYTHONPATH/zipc"; unset UCX_TLS
+            )sh" + script);
+    }
+};
+
+TEST_F(ClientPackage, EnableReachesTheWorkersOfADaskCluster)
+{
+    needs("DASK_PYTHON", "Dask");
+    if (IsSkipped()) {
+        return;
+    }
+    const ClientRun run = run_with_package(R"sh(
+        on_loopback "$DASK_PYTHON" -c 'import runpy, sys, zipc
+assert zipc.enable()
+runpy.run_path(sys.argv[1], run_name="__main__")' "$SOURCE/contrib/examples/dask_shuffle.py")sh");
+    EXPECT_TRUE(run.output.has("every byte is right"));
+    EXPECT_EQ(run.processes, 3U);
+    // The result has 128 MiB, and the rest went between the workers.
+    EXPECT_GE(run.counters.at("get_bytes") + run.counters.at("put_bytes"), 192 * MiB);
+}
+
+TEST_F(ClientPackage, EnableSaysWhenItIsTooLateAndTheCommandPassesOnNothingOfPythons)
+{
+    const Output output = run_shell(scratch(), R"sh(
+        export PYTHONPATH=$PWD; cp -R "$SOURCE/src/python/zipc" .; cp -R "${ZIPC%/bin/zipc}"/* zipc
+        libucs=$(ldd "$TOOLS_OF_UCX/ucx_info" | awk '/libucs.so/ { print $3 }')
+        enable() { python3 -c "import ctypes, zipc; $1; print(zipc.enable())" 2>&1; }
+        enable "ctypes.CDLL('$libucs')" | grep -oE 'came too late|True|False'
+        enable "zipc.enable(); ctypes.CDLL('$libucs')"
+        enable "zipc.enable(mpi='intel')" | tail -n 1
+        show='grep SigIgn /proc/self/status; echo "$LC_CTYPE"'; unset LC_ALL LC_CTYPE; export LANG=C
+        sh -c "$show" >plain; python3 -m zipc run --quiet sh -c "$show" | cmp - plain)sh");
+    EXPECT_EQ(output.text,
+              "came too late\nFalse\nTrue\n"
+              "ValueError: mpi takes 'openmpi' or 'mpich', not 'intel'\n");
+}
 
 }  // namespace
 }  // namespace zipc::test

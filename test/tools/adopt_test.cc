@@ -1,4 +1,5 @@
-// 'zipc adopt', on this UCX renamed as in a Python wheel.
+// This UCX, renamed as in a Python wheel: with the loader's own copy of the module, and with 'zipc
+// adopt'.
 
 #include "support/shell_test.h"
 
@@ -68,22 +69,55 @@ TEST_F(Adopt, RunThenServesTheWheelsUcxAndStillTheUsualOne)
 {
     const Output output = with_wheel(R"sh(
         eval "$("$zipc" env)"
-        "$zipc" doctor --ucx "$wheel" | grep -q "run 'zipc adopt' on" || echo "no remedy"
         "$zipc" adopt "$wheel" >log && "$zipc" adopt "$wheel/" | cmp - log
         "$zipc" doctor --ucx "$wheel" >log || cat log
         carried; carried "$TOOLS_OF_UCX")sh");
     EXPECT_EQ(output.text, all_carried + all_carried);
 }
 
-TEST_F(Adopt, WithoutItTheModuleNamesTheCommand)
+TEST_F(Adopt, IsNotNeededAndNothingIsWrittenWithoutIt)
 {
     const Output output = with_wheel(R"sh(
-        # The renamed UCX is local to a library, as it is in Python.
-        UCX_HANDLE_ERRORS=none "$zipc" run python3 -c 'import ctypes as c, sys
-c.CDLL(sys.argv[1]).uct_query_components(c.byref(c.c_void_p()), c.byref(c.c_uint()))' \
-            "$wheel/libuct-0a1b.so.0.0.0")sh");
-    EXPECT_TRUE(output.has("run 'zipc adopt' on " + (scratch() / "a $(wheel).libs").string()))
+        cp -R "$wheel" before
+        "$zipc" doctor "$wheel" >log || cat log
+        carried; unchanged; diff -r before "$wheel")sh");
+    EXPECT_EQ(output.text, all_carried + "unchanged\n");
+}
+
+// Each UCX is local to a library, as it is in Python.
+TEST_F(Adopt, TwoUcxsInOneProcessEachGetZipcOnce)
+{
+    const Output output = with_wheel(R"sh(
+        UCX_HANDLE_ERRORS=none "$zipc" run --quiet python3 - "$wheel/libuct-0a1b.so.0.0.0" "$ucx/libuct.so.0" <<'END'
+import ctypes as c, sys
+for library in 2 * sys.argv[1:]:
+    components, count = c.POINTER(c.c_char_p)(), c.c_uint()
+    c.CDLL(library).uct_query_components(c.byref(components), c.byref(count))
+    print(components[: count.value].count(b"zipc"))
+END
+        )sh");
+    EXPECT_EQ(output.text, "1\n1\n1\n1\n");
+}
+
+TEST_F(Adopt, IsTheRemedyWhereTheLoaderCannotMakeItsCopy)
+{
+    const Output output = with_wheel(R"sh(
+        (ulimit -f 100; "$zipc" run "$wheel/ucx_perftest" -l -t ucp_get -n 1 -w 0 2>&1 | grep zipc))sh");
+    EXPECT_TRUE(output.has("goes without zipc: File too large") && output.has("run 'zipc adopt'\n"))
         << output.text;
+}
+
+TEST_F(Adopt, TakesSeveralWheelsOrAVirtualEnvironmentAndWritesIntoNone)
+{
+    const Output output = with_wheel(R"sh(
+        python3 -m venv --without-pip "my env"; packages=$(echo "my env"/lib/python3*/site-packages)
+        "$zipc" adopt "my env" | cut -d: -f1
+        cp -R "$wheel" "$packages/a.libs"; cp -R "$wheel" "$packages/b.libs"
+        "$zipc" adopt "$packages"/?.libs | grep -c ^Wrote
+        "$zipc" adopt "my env" | grep -c ^Wrote
+        "$zipc" adopt "my env/bin/python" | grep -c ^Wrote
+        diff -r "$wheel" "$packages/b.libs")sh");
+    EXPECT_EQ(output.text, "There is nothing to adopt\n2\n2\n2\n");
 }
 
 TEST_F(Adopt, IntoTheUsersDirectoryPrintsWhatToSet)
@@ -106,9 +140,7 @@ TEST_F(Adopt, EachFailureNamesItsCauseAndWritesNothing)
         for module in $(find installed -name libuct_zipc.so.0); do
             refused "$zipc" adopt "$wheel" "$(dirname "$module")"
         done
-        refused env PATH=/nowhere "$zipc" adopt "$wheel"
-        mkdir bin; ln -s /bin/false bin/patchelf
-        refused env PATH="$PWD/bin" "$zipc" adopt "$wheel"
+        (ulimit -f 100; refused "$zipc" adopt "$wheel")
         echo 'void ucp_get_version(int* a, int* b, int* c) { *a = 1; *b = 24; *c = 0; }' |
             cc -shared -fPIC -xc -o "$wheel/libucp-0a1b.so.0.0.0" -
         refused "$zipc" adopt "$wheel"
@@ -117,9 +149,9 @@ TEST_F(Adopt, EachFailureNamesItsCauseAndWritesNothing)
         unchanged)sh");
     for (const char* cause :
          {"nowhere: No such file", "holds no libuct-*.so*", "cannot hold the path",
-          "cannot write to", "\nunmounted\n", "holds the module itself", "apt install patchelf",
-          "patchelf failed", "carries UCX 1.24, but this zipc is built for UCX 1.22",
-          "more than one libuct-*.so*", "status 1\nunchanged\n"}) {
+          "cannot write to", "\nunmounted\n", "holds the module itself", "File too large",
+          "carries UCX 1.24, but this zipc is built for UCX 1.22", "more than one libuct-*.so*",
+          "status 1\nunchanged\n"}) {
         EXPECT_TRUE(output.has(cause)) << cause << " is not in:\n" << output.text;
     }
     EXPECT_FALSE(output.has("status 0"));

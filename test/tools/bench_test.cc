@@ -20,7 +20,7 @@ protected:
 
 TEST_F(Bench, ShowsProgressAndGivesEveryContenderAsJsonAndAsAPlot)
 {
-    const Output output = shell(bench + R"sh(--max-size 1KB --memory Private --json \
+    const Output output = shell(bench + R"sh(--max-size 1.5KB --memory Private --json \
             --plot 'a <plot>.svg' >json 2>progress && cat progress && python3 - <<'END'
 import json, xml.dom.minidom
 rows = json.load(open("json"))["results"]

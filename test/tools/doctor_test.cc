@@ -119,6 +119,18 @@ TEST_F(Doctor, NamesWhatYamaCosts)
     });
 }
 
+TEST_F(Doctor, DoesNotVouchForAPythonOrAnMpiThatMovedNoBytes)
+{
+    expect(diagnosis("python3 -m venv --without-pip 'my env' &&", "'my env'"), 1,
+           {"python failure", "my env/bin/python3 has none of NIXL, UCXX and mpi4py"});
+    expect(diagnosis(
+               R"(echo 'raise OSError("no library")' >"$(echo my*/lib/*/site-packages)/ucxx.py";)",
+               "--ucx 'my env/bin/python'"),
+           1, {"ucxx failure: a trial failed: OSError: no library"});
+    expect(diagnosis("cp /bin/true mpiexec;", "./mpiexec"), 1,
+           {"mpi failure", "is neither Open MPI's nor MPICH's"});
+}
+
 TEST_F(Doctor, NamesAUcxThatIsMissingOrHasNoModule)
 {
     expect(diagnosis("", "--ucx '/no; where'"), 1, {"ucx failure: there is no '/no; where' =>"});

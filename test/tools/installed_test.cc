@@ -73,6 +73,19 @@ TEST_F(Installed, ModuleInAnotherReleaseSaysSoInOneLineAndStaysOut)
     EXPECT_TRUE(output.has("built for UCX " ZIPC_UCX_RELEASE " and stays out"));
 }
 
+TEST_F(Installed, UcxWithNoModuleRunsOnStockAndOneLineSaysWhy)
+{
+    if (std::getenv("OTHER_UCX") == nullptr) {
+        GTEST_SKIP() << "set OTHER_UCX to the prefix of another UCX release";
+    }
+    const Output output = shell(R"sh(
+        "$ZIPC" run "$OTHER_UCX/bin/ucx_info" -p -u r -w >log 2>&1; echo "status $?"
+        grep -cv '^#' log; grep -c 'goes without zipc: there is no module for it' log
+        "$ZIPC" run --summary "$OTHER_UCX/bin/ucx_info" -p -u r -w 2>&1 |
+            grep -c "^zipc carried nothing: this program's UCX")sh");
+    EXPECT_EQ(output.text, "status 0\n1\n1\n1\n");
+}
+
 TEST_F(Installed, SettingsPageListsEveryCounter)
 {
     const Output output = shell(R"sh(
@@ -101,7 +114,7 @@ TEST_F(Installed, ReleasesShareAPrefixAndEachUcxGetsItsOwnModule)
         "$zipc" --version | grep -o '1\.[0-9][0-9]' | grep -vc 1.23  # It has no module of its own.
         for tools in "$TOOLS_OF_UCX" "$OTHER_UCX/bin"; do
             UCX_TLS=zipc UCX_ZIPC_REPORT=report "$zipc" run sh -c 'exec "$@"' - \
-                "$tools/ucx_perftest" -l -t ucp_get -s 100000 -n 10 -w 0 2>&1 | grep -E 'zipc|ERROR'
+                "$tools/ucx_perftest" -l -t ucp_get -s 100000 -n 10 -w 0 2>&1 | grep -E 'zipc|WARN|ERROR'
             grep -oE '"mapped_bytes": [0-9]+' report && rm report
         done)sh");
     EXPECT_EQ(output.text, "2\n\"mapped_bytes\": 1000000\n\"mapped_bytes\": 1000000\n");

@@ -25,11 +25,43 @@ TEST_F(Launcher, HelpVersionAndMisuse)
     EXPECT_TRUE(missing.has("no-such-program"));
 }
 
-TEST_F(Launcher, RunPassesArgumentsAndExitCodeAndIsSilentInOtherPrograms)
+TEST_F(Launcher, RunPassesArgumentsAndExitCodeAndCanBeSilent)
 {
-    const Output output = shell(R"("$ZIPC" run -- sh -c 'echo "$0|$1"; exit 7' 'a  $b' --help)");
+    const Output output =
+        shell(R"("$ZIPC" run --quiet -- sh -c 'echo "$0|$1"; exit 7' 'a  $b' --help)");
     EXPECT_EQ(output.text, "a  $b|--help\n");
     EXPECT_EQ(output.exit_code, 7);
+}
+
+TEST_F(Launcher, JobThatNeverOpensZipcGetsOneLineAndKeepsItsPid)
+{
+    const Output output = shell(R"sh(
+        mkdir tmp; export TMPDIR=$PWD/tmp
+        lines() { "$ZIPC" run "$@" 2>&1 >out | grep -c 'the job ran without zipc'; }
+        lines sh -c 'sh -c :; (:); /bin/true; :'
+        lines python3 -c pass
+        lines "$ZIPC" run python3 -c pass
+        lines env UCX_TLS=self "$TOOLS_OF_UCX/ucx_info" -p -u r -w
+        lines sh -c '"$TOOLS_OF_UCX/ucx_info" -p -u r -w; :'
+        lines no-such-program
+        "$ZIPC" run sh -c 'echo $$' 2>&- >pid & wait $! && echo $! | cmp - pid
+        ls tmp)sh");
+    EXPECT_EQ(output.text, "1\n1\n1\n1\n0\n0\n");
+}
+
+TEST_F(Launcher, HelpOfACommandIsThatCommandsOwn)
+{
+    EXPECT_EQ(shell(R"("$ZIPC" help run)").text, shell(R"("$ZIPC" run --help)").text);
+    EXPECT_TRUE(shell(R"("$ZIPC" help stat)").has("Usage: zipc stat"));
+    EXPECT_TRUE(shell(R"("$ZIPC" help walk)").has("unknown command 'walk'"));
+}
+
+TEST_F(Launcher, ProgramWithAddressSanitizerStartsBehindThePreloadedLibrary)
+{
+    const Output output = shell(R"sh(
+        echo 'int main(void) { return 7; }' | cc -fsanitize=address -xc -o checked - &&
+        "$ZIPC" run --quiet ./checked)sh");
+    EXPECT_EQ(output.exit_code, 7) << output.text;
 }
 
 TEST_F(Launcher, RunKeepsTheUsersSettingsAndNeverSetsTheTransport)
@@ -47,11 +79,11 @@ TEST_F(Launcher, RunKeepsTheUsersSettingsAndNeverSetsTheTransport)
 TEST_F(Launcher, EnvQuotesValuesAndLoadsTheModuleFromAMovedInstallation)
 {
     const Output output = shell(R"sh(
-        cp -R "$STAGE" "it's"
-        zipc="$PWD/it's${ZIPC#"$STAGE"}"
-        eval "$(UCX_ALLOC_PRIO='heap;$(touch ran)' "$zipc" env)"
+        cp -R "$STAGE" "it's a \"\$(place)\""
+        zipc="$PWD/it's a \"\$(place)\"${ZIPC#"$STAGE"}"
+        eval "$(UCX_ALLOC_PRIO='heap;$(touch ran)' "$zipc" env --shared-heap)"
         echo "$UCX_ALLOC_PRIO"; test ! -e ran && "$TOOLS_OF_UCX/ucx_info" -d)sh");
-    EXPECT_TRUE(output.has("heap;$(touch ran)\n"));
+    EXPECT_TRUE(output.has("heap;$(touch ran)\n") && !output.has("cannot be preloaded"));
     EXPECT_TRUE(output.has("Transport: zipc\n#         Device: memory")) << output.text;
 }
 

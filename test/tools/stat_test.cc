@@ -56,6 +56,20 @@ TEST_F(Stat, ShowsBytesByPathAndPeerAndTheCacheWhileTheJobMakesNoProgress)
     });
 }
 
+TEST_F(Stat, WithNoPidListsTheProcessesThatHaveZipcOpen)
+{
+    after_traffic([this](pid_t peer) {
+        const Output output =
+            shell(R"(echo "shell $$"; "$ZIPC" stat | tr -s ' ' | cut -d' ' -f1,3-)");
+        EXPECT_TRUE(output.has('\n' + std::to_string(::getpid()) + " 3 MiB 1 MiB 0 B"))
+            << output.text;
+        EXPECT_TRUE(output.has('\n' + std::to_string(peer) + " 0 B 0 B"));
+        EXPECT_FALSE(output.has('\n' + std::to_string(std::stoi(output.text.substr(6))) + ' '));
+        EXPECT_TRUE(
+            shell(R"("$ZIPC" stat --json)").has("\"pid\":" + std::to_string(::getpid()) + '}'));
+    });
+}
+
 TEST_F(Stat, RepeatsAsLinesOfJsonAlsoByWayOfADirectory)
 {
     set_variable("UCX_ZIPC_DIR", scratch());

@@ -120,6 +120,9 @@ TEST_F(Batching, RunsOfEveryLengthTakeFewSystemCallsUnlessTurnedOff)
 
 TEST_F(Batching, LongRunOfSmallPiecesLeavesAPollingOwnerForTheKernel)
 {
+    if (allowed_cores() < 2) {
+        GTEST_SKIP() << "the owner needs a core of its own";
+    }
     constexpr std::size_t piece = 4 * KiB;
     constexpr std::size_t size = 2000 * piece;
     const auto owner = [](const Wire& wire) {
@@ -130,7 +133,9 @@ TEST_F(Batching, LongRunOfSmallPiecesLeavesAPollingOwnerForTheKernel)
         party.spin_for(wire);
         EXPECT_TRUE(holds(window.bytes(), 1));
     };
+    const auto report = scratch() / "initiator.json";
     const auto initiator = [&](const Wire& wire) {
+        set_variable("UCX_ZIPC_REPORT", report);
         {
             UctSession session;
             uct_ep_h ep = session.pair_up(wire);
@@ -147,10 +152,17 @@ TEST_F(Batching, LongRunOfSmallPiecesLeavesAPollingOwnerForTheKernel)
             must(remote.flush());
         }
         wire.signal();
-        EXPECT_GT(counters().at("batches"), 0U);
-        EXPECT_EQ(counters().at("put_bytes"), 2 * size);
     };
-    run_pair(owner, initiator);
+    // Only served bytes show that the owner had a core, and was seen to poll.
+    CounterValues values;
+    spin_until([&] {
+        run_pair(owner, initiator);
+        values = read_counters(report);
+        return HasFailure() || values.at("served_bytes") != 0;
+    });
+    EXPECT_GT(values.at("batches"), 0U);
+    EXPECT_GT(values.at("kernel_bytes"), size);
+    EXPECT_EQ(values.at("put_bytes"), 2 * size);
 }
 
 // The owner never polls and there are no helpers, so only the bulk loop is a reason to batch.
@@ -366,17 +378,24 @@ TEST_F(OwnerParts, AreTakenOfLargeTransfersAndOfBatchesOnBothPaths)
 
 TEST_F(OwnerParts, AreNotTakenIfTurnedOff)
 {
-    set_variable("UCX_ZIPC_OWNER_PARTS", "n");
-    const CounterValues values =
-        with_spinning_owner(Backing::registered, [](UctSession&, const UctRemote& remote, pid_t) {
-            Blob local = pattern(size, 1);
-            for (int chance = 0; chance < 20; ++chance) {
-                must(remote.put(all_of(local)));
-            }
-            EXPECT_TRUE(remote.holds_pattern(size, 1));
-        });
-    ::unsetenv("UCX_ZIPC_OWNER_PARTS");
-    EXPECT_EQ(values.at("owner_bytes"), 0);
+    const auto owner_bytes_with = [this](const char* setting) {
+        set_variable("UCX_ZIPC_OWNER_PARTS", setting);
+        const CounterValues values = with_spinning_owner(
+            Backing::registered, [](UctSession&, const UctRemote& remote, pid_t) {
+                Blob local = pattern(size, 1);
+                for (int chance = 0; chance < 20; ++chance) {
+                    must(remote.put(all_of(local)));
+                }
+                EXPECT_TRUE(remote.holds_pattern(size, 1));
+            });
+        ::unsetenv("UCX_ZIPC_OWNER_PARTS");
+        return values.at("owner_bytes");
+    };
+    // The run with the setting on shows that the owner would have taken some.
+    spin_until([&] {
+        EXPECT_EQ(owner_bytes_with("n"), 0);
+        return HasFailure() || owner_bytes_with("y") != 0;
+    });
 }
 
 TEST_F(OwnerParts, ReadOnlyPagesFailTheTransferAndNotTheOwner)
@@ -386,17 +405,19 @@ TEST_F(OwnerParts, ReadOnlyPagesFailTheTransferAndNotTheOwner)
                                          raw(address_of(window.data)));
         ASSERT_EQ(::mprotect(page, 14 * MiB, PROT_READ), 0);
     };
-    with_spinning_owner(
-        Backing::registered,
-        [](UctSession& session, const UctRemote& remote, pid_t) {
-            const UctWindow local(session, Backing::allocated, size);
-            for (int round = 0; round < 20; ++round) {
-                EXPECT_EQ(remote.put(local.bytes()), UCS_ERR_INVALID_ADDR);
-                must(remote.get(local.bytes()));
-            }
-            EXPECT_TRUE(logged_once("unmapped or protected"));
-        },
-        protect);
+    const auto put_and_get = [](UctSession& session, const UctRemote& remote, pid_t) {
+        const UctWindow local(session, Backing::allocated, size);
+        for (int round = 0; round < 20; ++round) {
+            EXPECT_EQ(remote.put(local.bytes()), UCS_ERR_INVALID_ADDR);
+            must(remote.get(local.bytes()));
+        }
+        EXPECT_TRUE(logged_once("unmapped or protected"));
+    };
+    // A run proves something only if the owner was taking parts throughout.
+    spin_until([&] {
+        const CounterValues values = with_spinning_owner(Backing::registered, put_and_get, protect);
+        return HasFailure() || values.at("owner_bytes") > 2 * size;
+    });
 }
 
 TEST_F(OwnerParts, StoppedOwnerHoldsUpOnlyTheTransferAndEvenCancellingWaits)
