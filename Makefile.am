@@ -8,8 +8,8 @@ dist_manual_DATA = docs/architecture.md docs/bench.svg docs/capabilities.md docs
 	docs/gpu.md docs/gpu-testing.md docs/guarantees.md docs/install.md docs/performance.md docs/selecting.md \
 	docs/settings.md docs/shared-heap.md docs/testing.md docs/troubleshooting.md docs/ucx-releases.md
 clientsdir = $(manualdir)/clients
-dist_clients_DATA = docs/clients/mpi4py.md docs/clients/mpich.md docs/clients/nixl.md \
-	docs/clients/openmpi.md
+dist_clients_DATA = docs/clients/dask.md docs/clients/mpi4py.md docs/clients/mpich.md \
+	docs/clients/nixl.md docs/clients/openmpi.md
 EXTRA_DIST =
 EXTRA_PROGRAMS =
 CLEANFILES = stage.stamp benchmark.json
