@@ -59,7 +59,7 @@ MODULE=$(find "$here/zipc" -type f -name 'libuct_zipc.so.*' | head -n 1)
 export MODULE
 driver=()
 ! "$is_fake" || driver=("$here/fake/run")
-launcher=("${driver[@]}" "$ZIPC" run)
+launcher=("${driver[@]}" "$ZIPC" run --quiet)
 
 part_probe() {
     local question

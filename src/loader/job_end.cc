@@ -38,9 +38,8 @@ bool can_write_to_stderr() noexcept
 [[gnu::destructor]] void say_if_unused() noexcept
 {
     constexpr std::string_view line =
-        "zipc: the job ran without zipc, since none of its processes on this host opened it; for "
-        "MPI "
-        "add --mpi openmpi or --mpi mpich, and otherwise --summary says why\n";
+        "zipc: the job ran without zipc, since none of its processes on this host opened it; "
+        "for MPI add --mpi openmpi or --mpi mpich, and otherwise --summary says why\n";
     if (first_process == ::getpid() && ::unlink(marker_path.data()) == 0 && can_write_to_stderr()) {
         [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.data(), line.size());
     }

@@ -157,7 +157,7 @@ class Runner:
         if not contender.uses_zipc and not options:
             return list(command)
         heap = ["--shared-heap"] if contender.has_shared_heap else []
-        return [str(self.launcher), "run", *options, *heap, *command]
+        return [str(self.launcher), "run", "--quiet", *options, *heap, *command]
 
     @contextmanager
     def adopting(self, libraries: Path) -> Iterator[None]:

@@ -365,7 +365,7 @@ if os.fork() == 0:
 print("child", os.wait()[1])
 END
         ucp=$(ldd "$TOOLS_OF_UCX/ucx_info" | awk '/libucp/ { print $3 }')
-        ASAN_OPTIONS=detect_leaks=0 UCX_TLS=zipc,self "$ZIPC" run python3 guest.py "$ucp")");
+        ASAN_OPTIONS=detect_leaks=0 UCX_TLS=zipc,self "$ZIPC" run --quiet python3 guest.py "$ucp")");
     EXPECT_EQ(output.text, "child 0\n");
     EXPECT_EQ(output.exit_code, 0);
 }

@@ -20,14 +20,14 @@ areas = [[int(end, 16) for end in line.split()[0].split("-")]
 print("shared" if any(start <= address < end for start, end in areas) else "ordinary")
 END
             python=$(python3 -c 'import sys; print(sys.executable)')
-            shares() { size=$1; shift; "$@" "$ZIPC" run --shared-heap "$python" probe.py "$size"; }
+            shares() { size=$1; shift; "$@" "$ZIPC" run --quiet --shared-heap "$python" probe.py "$size"; }
             )sh" + script);
     }
 };
 
 TEST_F(HeapLaunch, RunAndEnvPreloadItOnceAndAheadOfOtherLibraries)
 {
-    EXPECT_EQ(with_probe(R"sh(shares 100000; "$ZIPC" run "$python" probe.py 100000
+    EXPECT_EQ(with_probe(R"sh(shares 100000; "$ZIPC" run --quiet "$python" probe.py 100000
             eval "$("$ZIPC" env --shared-heap)"; "$python" probe.py 100000)sh")
                   .text,
               "shared\nordinary\nshared\n");
@@ -110,7 +110,7 @@ int main(void) {
     return printf("%s", dlerror() ?: "lost") < 0;
 }
 END
-        cc -fno-builtin -o first first.c -ldl -lpthread && "$ZIPC" run --shared-heap ./first)sh");
+        cc -fno-builtin -o first first.c -ldl -lpthread && "$ZIPC" run --quiet --shared-heap ./first)sh");
     EXPECT_TRUE(output.exit_code == 0 && output.has("./absent.so: cannot open")) << output.text;
 }
 
@@ -127,7 +127,7 @@ field(1) = 1
 call execute_command_line('grep zipc-heap /proc/$PPID/maps')
 end
 END
-        gfortran -o field field.f90 && "$ZIPC" run --shared-heap ./field | python3 -c '
+        gfortran -o field field.f90 && "$ZIPC" run --quiet --shared-heap ./field | python3 -c '
 import sys
 print(max(int(b, 16) - int(a, 16) for a, b in (l.split()[0].split("-") for l in sys.stdin)) > 8e8)')sh");
     EXPECT_EQ(output.text, "True\n");

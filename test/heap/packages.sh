@@ -10,7 +10,7 @@ install_packages iproute2 "libpython$(/usr/bin/python3 -c 'import sys; print("%d
 mkdir -p "$3"
 cd "$3"
 
-"$zipc" run --shared-heap "$python" - <<'END'
+"$zipc" run --quiet --shared-heap "$python" - <<'END'
 import numpy, torch
 
 array, tensor = numpy.ones(1 << 17), torch.ones(1 << 17)
@@ -44,7 +44,7 @@ END
 
 outcomes ordinary env &
 ordinary=$!
-outcomes shared "$zipc" run --shared-heap
+outcomes shared "$zipc" run --quiet --shared-heap
 wait "$ordinary"
 diff ordinary.txt shared.txt
 cut -d' ' -f1 shared.txt | uniq -c

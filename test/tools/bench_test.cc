@@ -34,7 +34,7 @@ print(sum(len(line.getAttribute("points").split()) == 5 for line in lines), "cur
 END)sh");
     for (const char* part :
          {"Round 1 of 1: zipc,self sm,self posix,self\n",
-          "['posix,self', 'sm,self', 'zipc,self'] [8, 32, 128, 512, 1024] 30\n12 curves\n"}) {
+          "['posix,self', 'sm,self', 'zipc,self'] [8, 32, 128, 512, 1536] 30\n12 curves\n"}) {
         EXPECT_TRUE(output.has(part)) << output.text;
     }
 }

@@ -10,7 +10,7 @@ using Installed = ShellTest;
 TEST_F(Installed, SettingsPageListsWhatUcxInfoDoes)
 {
     const Output output = shell(R"sh(
-        "$ZIPC" run "$TOOLS_OF_UCX/ucx_info" -c -f | grep -o '^UCX_ZIPC_[A-Z_]*' | sort >all
+        "$ZIPC" run --quiet "$TOOLS_OF_UCX/ucx_info" -c -f | grep -o '^UCX_ZIPC_[A-Z_]*' | sort >all
         grep -o '^| `UCX_ZIPC_[A-Z_]*' "$SOURCE/docs/settings.md" | cut -c4- | sort >documented
         # The GPU transport also has its own form of some host settings, and may not be built.
         sed 's/ZIPC_/&CUDA_/' documented | sort - documented | comm -13 - all
@@ -89,7 +89,7 @@ TEST_F(Installed, UcxWithNoModuleRunsOnStockAndOneLineSaysWhy)
 TEST_F(Installed, SettingsPageListsEveryCounter)
 {
     const Output output = shell(R"sh(
-        UCX_TLS=zipc,self UCX_ZIPC_REPORT=report "$ZIPC" run "$TOOLS_OF_UCX/ucx_info" -p -u r >log
+        UCX_TLS=zipc,self UCX_ZIPC_REPORT=report "$ZIPC" run --quiet "$TOOLS_OF_UCX/ucx_info" -p -u r >log
         grep -oE '[a-z_]+' report | sort >counted
         grep -E '^\| `[a-z]' "$SOURCE/docs/settings.md" | cut -d'|' -f2 | grep -oE '[a-z_]+' | sort |
             diff - counted && grep -c mapped_bytes counted)sh");

@@ -5,9 +5,11 @@
 #include "copy/loops.h"
 #include "support/fixture.h"
 #include "support/party.h"
+#include "support/shared.h"
 
 #include <sys/mman.h>
 
+#include <csignal>
 #include <thread>
 
 namespace zipc::test {
@@ -133,6 +135,53 @@ TEST_P(AtDistance, LongTransferIntoProtectedPagesIsRefusedAndTheTargetLives)
             party.spin_for(wire);
         },
         [] {});
+}
+
+// The pipeline stalls, so the rest is left to the kernel. The second short get issues it before
+// anything has looked at the responses.
+TEST_P(AtDistance, LongTransferThatFailsBetweenPipelineAndKernelIsRefused)
+{
+    static constexpr std::size_t size = 32 * MiB;
+    const Shared<pid_t> owner_pid;
+    const auto owner = [&](const Wire& wire) {
+        *owner_pid = ::getpid();
+        UctParty party;
+        party.pair_up(wire);
+        const UctWindow window(party.session, Backing::registered, size);
+        std::byte* const start = window.bytes().data;
+        ASSERT_EQ(::mprotect(start + -raw(address_of(start)) % ::getpagesize(), 1, PROT_NONE), 0);
+        window.offer().send(wire);
+        party.spin_for(wire);
+    };
+    const auto initiator = [&](const Wire& wire) {
+        fix_distance();
+        UctSession session;
+        uct_ep_h ep = session.pair_up(wire);
+        const UctRemote remote(session, ep, Offer::receive(wire));
+        Blob local(size);
+        Blob word(8);
+        for (int round = 0; round < 5; ++round) {
+            std::this_thread::sleep_for(std::chrono::milliseconds(20));
+            stop_process(*owner_pid);
+            const ucs_status_t status = remote.start_get(all_of(local), 0, Layout::zcopy);
+            for (int turn = 0; turn < 30; ++turn) {
+                std::this_thread::sleep_for(std::chrono::milliseconds(1));
+                uct_worker_progress(remote.worker);
+            }
+            std::ignore = remote.start_get(all_of(word), MiB, Layout::zcopy);
+            ::kill(*owner_pid, SIGCONT);
+            std::this_thread::sleep_for(std::chrono::milliseconds(20));
+            stop_process(*owner_pid);
+            std::this_thread::sleep_for(std::chrono::milliseconds(20));
+            std::ignore = remote.start_get(all_of(word), MiB, Layout::zcopy);
+            ::kill(*owner_pid, SIGCONT);
+            const ucs_status_t flushed = remote.flush();
+            EXPECT_EQ(status == UCS_INPROGRESS ? flushed : status, UCS_ERR_INVALID_ADDR);
+        }
+        EXPECT_TRUE(logged_once("unmapped or protected"));
+        wire.signal();
+    };
+    run_pair(owner, initiator);
 }
 
 // Whether the two gets meet in time is up to the scheduler, so only the bytes are checked.

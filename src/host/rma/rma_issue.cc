@@ -89,7 +89,10 @@ bool RmaSender::issue_oldest()
         if (requests_.collect(); !requests_.is_idle()) {
             return false;
         }
-        copy_batch(guard.mapping());
+        // Those responses may have failed it, if its start was pipelined.
+        if (work.status == UCS_OK) {
+            copy_batch(guard.mapping());
+        }
         return true;
     }
 }
@@ -252,6 +255,7 @@ Pieces RmaSender::gather_batch()
         }
         rule.add(written);
     }
+    ZIPC_ASSERT(!pieces.empty());
     return {pieces.data(), pieces.size()};
 }
 
