@@ -5,8 +5,8 @@ AM_CXXFLAGS = $(WARNING_FLAGS) -pthread -fvisibility=hidden -fvisibility-inlines
 dist_doc_DATA = README.md
 manualdir = $(docdir)/docs
 dist_manual_DATA = docs/architecture.md docs/bench.svg docs/capabilities.md docs/containers.md \
-	docs/gpu.md docs/gpu-testing.md docs/guarantees.md docs/install.md docs/performance.md docs/selecting.md \
-	docs/settings.md docs/shared-heap.md docs/testing.md docs/troubleshooting.md docs/ucx-releases.md
+	docs/gpu.md docs/gpu-testing.md docs/guarantees.md docs/install.md docs/performance.md docs/platforms.md \
+	docs/selecting.md docs/settings.md docs/shared-heap.md docs/testing.md docs/troubleshooting.md docs/ucx-releases.md
 clientsdir = $(manualdir)/clients
 dist_clients_DATA = docs/clients/dask.md docs/clients/mpi4py.md docs/clients/mpich.md \
 	docs/clients/nixl.md docs/clients/openmpi.md

@@ -30,8 +30,9 @@ AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <filesystem>], [static_assert(_GLIB
      LIBS="-lstdc++fs $LIBS" LDFLAGS="-Wl,--exclude-libs,libstdc++fs.a $LDFLAGS"],
     [AC_MSG_RESULT([no])])
 
-dnl Before glibc 2.34 it is a library of its own, and libtool's way of linking defeats -pthread.
+dnl Before glibc 2.34 they are libraries of their own, and libtool's way of linking defeats -pthread.
 AC_SEARCH_LIBS([pthread_create], [pthread])
+AC_SEARCH_LIBS([shm_open], [rt])
 
 ZIPC_CHECK_UCX([13], [23])
 ZIPC_CHECK_CUDA

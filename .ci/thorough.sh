@@ -58,6 +58,27 @@ check_distribution() {
     }
 }
 
+# The wheel is built from the sdist, so that is checked too. pip builds the last commit from the URL.
+check_wheels() {
+    BUILD_DIR=$work/wheel contrib/wheel.sh >"$work/wheel.log" 2>&1 || {
+        tail -n 60 "$work/wheel.log"
+        return 1
+    }
+    test/wheel/check.sh "$work"/wheel/dist/*.whl "git+file://$source_dir"
+}
+
+# In a mount namespace, the wheel's sysroot takes the place of the system's libraries.
+run_wheel_on_old_glibc() {
+    local unpacked=$work/wheel/unpacked
+    rm -rf "$unpacked" && python3 -m zipfile -e "$work"/wheel/dist/*.whl "$unpacked" &&
+        chmod +x "$unpacked/zipc/bin/zipc" || return
+    # shellcheck disable=SC2016  # The inner shell expands these.
+    UCX_TLS=zipc,self unshare --map-root-user --mount sh -c \
+        'mount --bind "$1/lib64" /usr/lib/x86_64-linux-gnu && shift && exec "$@"' sh \
+        "$work/wheel/tools/x86_64-conda-linux-gnu/sysroot" "$unpacked/zipc/bin/zipc" run --summary --shared-heap \
+        "$ucx122/bin/ucx_perftest" -l -t ucp_get -s 1048576 -w 0 -n 100 2>&1 | grep '^zipc carried 100 MiB'
+}
+
 thorough() {
     local paths_job models_job distance
     check "more tools" install_more_tools
@@ -92,6 +113,9 @@ thorough() {
     check "fuzzer" test/fuzz/run.sh "$work/ucx122" 2000
     check "soak" make -s -C "$work/ucx122" soak SOAK_FLAGS='--seconds 30'
     check "distcheck" check_distribution
+    check "wheels" check_wheels
+    check "wheel on glibc 2.28" run_wheel_on_old_glibc
+    test_ports
     collect paths "$paths_job"
     collect models "$models_job"
 }

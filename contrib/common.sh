@@ -81,8 +81,9 @@ compile_by_folder() {
         cat <<'END'
 include Makefile
 -include $(wildcard .deps/all_*.Po .deps/all_*.Plo)
-all_test_%.o: CXXFLAGS += -O0
-all_test_%.lo: CXXFLAGS += -O0
+TEST_OPTIMISATION ?= -O0
+all_test_%.o: CXXFLAGS += $(TEST_OPTIMISATION)
+all_test_%.lo: CXXFLAGS += $(TEST_OPTIMISATION)
 all_src_tools.o: CXXFLAGS += -O0 $(zipc_CPPFLAGS)
 END
     } >"$1/GNUmakefile"

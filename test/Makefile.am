@@ -114,7 +114,7 @@ heap_tests_LDADD = $(TEST_LIBS)
 heap_tests_LDFLAGS = $(UCX_LDFLAGS)
 HEAP_LOG = heap-tests.log
 $(HEAP_LOG): LOG_FLAGS = --shared-heap
-EXTRA_DIST += test/heap/packages.sh
+EXTRA_DIST += test/heap/packages.sh test/wheel/check.sh
 
 tool_tests_SOURCES = \
 	test/tools/adopt_test.cc \

@@ -119,6 +119,27 @@ void copy_by_lines(std::byte* to, ConstBytes from) noexcept
     std::memcpy(to + done, from.data + done, from.size - done);
 }
 
+#elif defined(__aarch64__)
+
+// gcc has no intrinsic for STNP. Barriers order it like any other store, so it needs no fence.
+void copy_neon(std::byte* to, ConstBytes from) noexcept
+{
+    static_assert(cache_line == 64);
+    std::size_t done = std::min(from.size, -reinterpret_cast<std::uintptr_t>(to) % cache_line);
+    std::memcpy(to, from.data, done);
+    for (; from.size - done >= cache_line; done += cache_line) {
+        asm volatile(
+            "ldp q0, q1, [%[source]]\n"
+            "ldp q2, q3, [%[source], #32]\n"
+            "stnp q0, q1, [%[target]]\n"
+            "stnp q2, q3, [%[target], #32]"
+            :
+            : [target] "r"(to + done), [source] "r"(from.data + done)
+            : "v0", "v1", "v2", "v3", "memory");
+    }
+    std::memcpy(to + done, from.data + done, from.size - done);
+}
+
 #endif
 
 }  // namespace
@@ -147,6 +168,10 @@ CopyFunction copy_function(CopyLoop loop) noexcept
     if (loop == CopyLoop::avx512 && __builtin_cpu_supports("avx512f")) {
         return copy_avx512;
     }
+#elif defined(__aarch64__)
+    if (loop == CopyLoop::neon) {
+        return copy_neon;
+    }
 #endif
     return loop == CopyLoop::portable ? copy_portable : nullptr;
 }
@@ -164,8 +189,12 @@ CopyLoop fastest_copy_loop() noexcept
     if (__builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f")) {
         return CopyLoop::avx512;
     }
+    return __builtin_cpu_supports("avx2") ? CopyLoop::avx2 : CopyLoop::portable;
+#elif defined(__aarch64__)
+    return CopyLoop::neon;
+#else
+    return CopyLoop::portable;
 #endif
-    return copy_function(CopyLoop::avx2) != nullptr ? CopyLoop::avx2 : CopyLoop::portable;
 }
 
 CopyFunction copy_function_for_far_reader() noexcept

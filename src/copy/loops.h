@@ -12,12 +12,13 @@ enum class CopyLoop : unsigned {
     prefetch,  // AVX2, ordinary stores, with both sides fetched ahead.
     avx2,      // Streaming stores.
     avx512,    // Streaming stores.
+    neon,      // Streaming stores, on aarch64.
 };
 
-inline constexpr std::array<CopyLoop, 4> all_copy_loops{CopyLoop::portable, CopyLoop::prefetch,
-                                                        CopyLoop::avx2, CopyLoop::avx512};
+inline constexpr std::array<CopyLoop, 5> all_copy_loops{
+    CopyLoop::portable, CopyLoop::prefetch, CopyLoop::avx2, CopyLoop::avx512, CopyLoop::neon};
 
-// Copies between ranges of any alignment. Its stores are ordered before the caller's later ones.
+// Copies between ranges of any alignment. A later release orders its stores, as it does memcpy's.
 using CopyFunction = void (*)(std::byte* to, ConstBytes from) noexcept;
 
 // For copies within the cache. Up to this length it is memcpy on every processor.

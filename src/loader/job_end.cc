@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include <climits>
+#include <cstdint>
 #include <string_view>
 
 namespace zipc::loader {

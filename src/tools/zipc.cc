@@ -125,13 +125,13 @@ ExitCode read_adopt(Parser& parser)
         ->required()
         ->type_name("");
     parser.footer(
-        "A second path that holds no wheel is PLUGINDIR, which then receives the copy.\n"
+        "A second path that is none of these is PLUGINDIR, which receives the copy.\n"
         "'zipc run' makes such a copy in memory by itself, unless the system forbids that.");
     parser.read();
     if (std::find(paths.begin(), paths.end(), "") != paths.end()) {
         throw Misuse("'adopt' was given an empty path");
     }
-    if (std::all_of(paths.begin() + 1, paths.end(), holds_renamed_ucx)) {
+    if (std::all_of(paths.begin() + 1, paths.end(), cannot_be_plugin_directory)) {
         return adopt_wheels(paths, std::nullopt);
     }
     if (paths.size() > 2) {

@@ -123,7 +123,7 @@ RunResult run(const Program& program, Transports transports)
         }
     };
     const std::string trouble = job.run();
-    std::for_each_n(pids->begin(), program.ranks, UserMemory::remove_files_of);
+    std::for_each(pids->begin(), pids->begin() + program.ranks, UserMemory::remove_files_of);
 
     RunResult result;
     for (std::size_t step = 0; step <= program.steps.size() && result.first_fault().empty();

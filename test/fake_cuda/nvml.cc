@@ -68,7 +68,8 @@ int nvmlDeviceGetNvLinkState(void* /*device*/, unsigned link, unsigned* is_activ
 // The call succeeds, and each field has a status of its own.
 int nvmlDeviceGetFieldValues(void* /*device*/, int count, FieldValue* fields)
 {
-    std::for_each_n(fields, count, [](FieldValue& each) { each.status = Status::not_supported; });
+    std::for_each(fields, fields + count,
+                  [](FieldValue& each) { each.status = Status::not_supported; });
     return static_cast<int>(Status::success);
 }
 

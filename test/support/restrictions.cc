@@ -10,6 +10,7 @@
 
 #include <csignal>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <optional>
 #include <system_error>
@@ -91,7 +92,8 @@ void imitate(Linux release)
 
 void imitate_dockers_filter()
 {
-    deny({{SYS_unshare, EPERM}, {SYS_clone3, ENOSYS}});
+    constexpr long clone3 = 435;  // Old headers lack it. It is the same on every processor.
+    deny({{SYS_unshare, EPERM}, {clone3, ENOSYS}});
 }
 
 void become_an_ordinary_user()

@@ -116,8 +116,9 @@ TEST_F(Adopt, TakesSeveralWheelsOrAVirtualEnvironmentAndWritesIntoNone)
         "$zipc" adopt "$packages"/?.libs | grep -c ^Wrote
         "$zipc" adopt "my env" | grep -c ^Wrote
         "$zipc" adopt "my env/bin/python" | grep -c ^Wrote
+        "$zipc" adopt "$wheel" "my env" | grep -c ^Wrote; find "my env" -name '*zipc*'
         diff -r "$wheel" "$packages/b.libs")sh");
-    EXPECT_EQ(output.text, "There is nothing to adopt\n2\n2\n2\n");
+    EXPECT_EQ(output.text, "There is nothing to adopt\n2\n2\n2\n3\n");
 }
 
 TEST_F(Adopt, IntoTheUsersDirectoryPrintsWhatToSet)

@@ -55,6 +55,7 @@ struct Tally {
     std::uint64_t claims;
     std::uint64_t put_bytes;
     std::uint64_t get_bytes;
+    std::uint64_t abandoned_get_bytes;
     std::uint64_t atomics;
 };
 using Tallies = std::array<Tally, threads_each>;
@@ -186,8 +187,12 @@ private:
     {
         Read& read = expect_read(offset, size);
         post_read(read, [&] {
-            return remotes_[kind_].start_get(all_of(read.actual), start_ + offset, layout,
-                                             &read.done);
+            const ucs_status_t status =
+                remotes_[kind_].start_get(all_of(read.actual), start_ + offset, layout, &read.done);
+            // A short get that gives up on a slow target may have moved some of its bytes.
+            const bool gave_up = status == UCS_ERR_NO_RESOURCE && layout == Layout::short_;
+            tally_.abandoned_get_bytes += gave_up ? size : 0;
+            return status;
         });
         tally_.get_bytes += size;
     }
@@ -354,15 +359,18 @@ protected:
         job.spoke = [&](const Wire& wire, std::size_t process) {
             prepare();
             CounterValues sums;
+            CounterValues allowed_excess;
             for (const model::Tally& tally : model::initiate(wire, process, seed)) {
                 sums["put_bytes"] += tally.put_bytes;
                 sums["get_bytes"] += tally.get_bytes;
+                allowed_excess["get_bytes"] += tally.abandoned_get_bytes;
                 sums["atomics"] += tally.atomics;
                 sums["am_bytes"] += tally.claims * sizeof(model::Claim);
             }
             const CounterValues values = counters();
             for (const auto& [name, sum] : sums) {
-                EXPECT_EQ(values.at(name), sum) << name;
+                EXPECT_GE(values.at(name), sum) << name;
+                EXPECT_LE(values.at(name), sum + allowed_excess[name]) << name;
             }
             for (const char* name : {"mapped_bytes", "served_bytes", "served_atomics"}) {
                 EXPECT_GT(values.at(name), 0) << name;

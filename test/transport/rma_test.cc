@@ -134,7 +134,7 @@ TEST_P(RmaByPath, EverySizeAroundPartBoundariesWithHelpers)
 }
 
 class RmaByLoop : public Rma, public testing::WithParamInterface<const char*> {};
-constexpr std::array loop_names{"portable", "prefetch", "avx2", "avx512"};
+constexpr std::array loop_names{"portable", "prefetch", "avx2", "avx512", "neon"};
 INSTANTIATE_TEST_SUITE_P(, RmaByLoop, testing::ValuesIn(loop_names),
                          [](const auto& info) { return info.param; });
 

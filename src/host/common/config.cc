@@ -4,8 +4,8 @@ namespace zipc::host {
 namespace {
 
 // In the order of CopyLoop, then "auto".
-std::array<const char*, all_copy_loops.size() + 2> copy_loop_names{"portable", "prefetch", "avx2",
-                                                                   "avx512",   "auto",     nullptr};
+std::array<const char*, all_copy_loops.size() + 2> copy_loop_names{
+    "portable", "prefetch", "avx2", "avx512", "neon", "auto", nullptr};
 
 // In the order of CoreDistance, then "auto".
 std::array<const char*, core_distance_names.size() + 2> distance_choices{"near", "medium", "far",
@@ -21,7 +21,7 @@ ucs_config_field_t* Config::fields()
         uct::CommonConfig::as_field(),
         {"COPY_LOOP", "auto",
          "The loop for copies from BULK_THRESH up: memcpy, AVX2 with prefetching, or streaming\n"
-         "stores with AVX2 or AVX-512. \"auto\" chooses by the processor.",
+         "stores with AVX2, AVX-512 or NEON. \"auto\" chooses by the processor.",
          offsetof(Config, copy_loop), UCS_CONFIG_TYPE_ENUM(copy_loop_names.data())},
         {"BULK_THRESH", "auto",
          "The size from which a copy, or a run of them, uses COPY_LOOP. \"auto\" is a third of\n"

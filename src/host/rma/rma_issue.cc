@@ -55,6 +55,7 @@ void RmaSender::issue()
     }
     if (has_issued_all()) {
         unissued_length_ = 0;
+        one_by_one_until_ = {};  // Operations that end with their calls use the same indices again.
         if (unlikely(!inline_data_.empty())) {
             inline_data_ = std::vector<std::byte>();
         }

@@ -12,8 +12,10 @@ import importlib.util
 import multiprocessing
 import signal
 import sys
+import threading
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
+from typing import Any
 
 SIZE = 1 << 20
 PATTERN = bytes(range(251)) * (SIZE // 251) + bytes(SIZE % 251)
@@ -59,15 +61,18 @@ def ucxx_side(pipe: Connection, is_first: bool) -> None:
     ucxx = importlib.import_module("ucxx")
     buffer = bytearray(SIZE) if is_first else bytearray(PATTERN)
 
+    # They meet through a listener, as Dask's workers do. That needs more of UCX_TLS than zipc.
     async def receive() -> None:
-        pipe.send(bytes(ucxx.get_worker_address()))
-        await ucxx.recv(buffer, tag=1)
+        endpoints: asyncio.Queue[Any] = asyncio.Queue()
+        listener = ucxx.create_listener(endpoints.put)
+        pipe.send(listener.port)
+        endpoint = await endpoints.get()
+        await endpoint.recv(buffer)
         await asyncio.get_running_loop().run_in_executor(None, pipe.recv)
 
     async def send() -> None:
-        address = ucxx.get_ucx_address_from_buffer(pipe.recv())
-        endpoint = await ucxx.create_endpoint_from_worker_address(address)
-        await endpoint.send(buffer, tag=1, force_tag=True)
+        endpoint = await ucxx.create_endpoint("127.0.0.1", pipe.recv())
+        await endpoint.send(buffer)
         await endpoint.close()
         pipe.send("done")
 
@@ -91,6 +96,13 @@ def run_pair(side: Callable[[Connection, bool], None]) -> int:
     )
     other.start()
     far.close()
+
+    # This side could wait for ever for one that has failed.
+    def end_soon_after_other() -> None:
+        wait([other.sentinel])
+        signal.alarm(3)
+
+    threading.Thread(target=end_soon_after_other, daemon=True).start()
     side(near, True)
     other.join()
     return 0 if other.exitcode == 0 else 1

@@ -82,7 +82,7 @@ void check_client(const ClientTrial& trial, Diagnosis& diagnosis)
                                 summary.fallbacks.empty()
                                     ? summary.why_nothing_was_carried(trial.mpi.has_value())
                                     : summary.fallbacks[0].reason,
-                                "set UCX_TLS=zipc,self");
+                                "unset UCX_TLS, or add zipc to it");
         return;
     }
     diagnosis.add(trial.check, Verdict::ok,

@@ -118,7 +118,7 @@ private:
             const std::size_t at = line.find("unused env");
             if (at != std::string::npos && line.find("UCX_ZIPC_", at) != std::string::npos) {
                 diagnosis_.add("settings", Verdict::warning, line.substr(at),
-                               "check the spelling against 'zipc run ucx_info -c'");
+                               "check the spelling against 'zipc run --quiet ucx_info -c'");
                 break;
             }
         }

@@ -127,12 +127,18 @@ private:
     std::vector<fs::path> made_;  // Innermost first.
 };
 
-}  // namespace
-
 bool holds_renamed_ucx(const fs::path& directory)
 {
     std::error_code unreadable;
     return !renamed_copies(directory, "libuct", unreadable).empty();
+}
+
+}  // namespace
+
+bool cannot_be_plugin_directory(const std::string& name)
+{
+    std::error_code unknown;
+    return holds_renamed_ucx(name) || (fs::exists(name, unknown) && python_named_by(name));
 }
 
 std::vector<fs::path> wheels_named_by(const std::string& name)

@@ -6,7 +6,8 @@
 
 namespace zipc::tool {
 
-bool holds_renamed_ucx(const std::filesystem::path& directory);
+// True for a wheel's library directory, a Python, and its environment.
+bool cannot_be_plugin_directory(const std::string& name);
 
 // The library directories of a Python's wheels that carry UCX; none for an mpiexec; or else that
 // one.
