@@ -56,8 +56,8 @@ test_compiler() {
 # test_aarch64 PAGE_SIZE. The emulator is slowest at calls, so the tests are optimised too.
 test_aarch64() {
     local libraries=$arm64/root/usr/lib/aarch64-linux-gnu
-    GUEST_ROOT=$arm64/root GUEST_KERNEL=$arm64/linux-$1 TEST_OPTIMISATION=-O1 SUITES='unit transport' \
-        MAKEFLAGS="EXTRA_PROGRAMS= LOG_COMPILER=$source_dir/.ci/qemu.sh" \
+    GUEST_ROOT=$arm64/root GUEST_KERNEL=$arm64/linux-$1 TEST_OPTIMISATION=-O1 TEST_PATIENCE=300 \
+        SUITES='unit transport' MAKEFLAGS="EXTRA_PROGRAMS= LOG_COMPILER=$source_dir/.ci/qemu.sh" \
         run_tests "aarch64-$1" aarch64 --host=aarch64-linux-gnu --with-cuda=no --with-clients=no \
         CPPFLAGS="-isystem $arm64/root/usr/include" LDFLAGS="-L$libraries -Wl,-rpath-link,$libraries" \
         CXXFLAGS=-O1

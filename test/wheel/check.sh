@@ -68,8 +68,8 @@ doctor_refuses_zipc_alone() {
 }
 
 files_of_others() {
-    find "$environment"/lib/python3*/site-packages/{nixl,libucx}* -type f ! -name '*.pyc' \
-        -printf '%p %s %T@\n' 2>/dev/null | sort
+    find "$environment/lib" -type f -regex '.*/site-packages/\.?\(nixl\|libucx\).*' ! -name '*.pyc' \
+        -printf '%p %s %T@\n' | sort
 }
 
 others_are_unchanged() {
@@ -101,7 +101,8 @@ dask_checks() {
     check doctor_refuses_zipc_alone
 }
 
-environment="$work/Dask's \"own\" place"
+# pip's own scripts cannot start from a path with a double quote.
+environment="$work/Dask's own place"
 check python3 -m venv "$environment"
 # Each is built once, for both environments.
 for ((index = 1; index <= $#; ++index)); do
