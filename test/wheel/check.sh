@@ -17,8 +17,8 @@ trap 'rm -rf "$work"' EXIT
 examples=$source_dir/contrib/examples
 failures=0
 unset "${!UCX_@}" "${!ZIPC_@}" LD_PRELOAD LD_LIBRARY_PATH PYTHONPATH
-# Without InfiniBand, NIXL's own UCX crashes at exit if it loads that module.
-export UCX_MODULES=^ib PIP_DISABLE_PIP_VERSION_CHECK=1
+# Without InfiniBand, NIXL's own UCX crashes at exit if it loads these modules.
+export UCX_MODULES=^ib,rdmacm PIP_DISABLE_PIP_VERSION_CHECK=1
 
 check() {
     if "$@" >"$work/log" 2>&1; then
