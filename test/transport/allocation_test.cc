@@ -1,5 +1,6 @@
 // Memory that UCX allocates through zipc: where it lies, what backs it, and who dumps it.
 
+#include "base/mapping.h"
 #include "support/fixture.h"
 #include "support/logs.h"
 #include "support/party.h"
@@ -94,7 +95,11 @@ TEST_F(Allocation, TakesHugePagesWhereTheyFitAndPeersMapThem)
 
 TEST_F(Allocation, ThatTheHugePagesCannotHoldIsRefusedOnlyIfTheyWereRequired)
 {
-    const std::size_t size = (1 + std::stoul(read_file("/proc/sys/vm/nr_hugepages"))) * 2 * MiB;
+    const std::string memory = read_file("/proc/meminfo");
+    const std::string field = "Hugepagesize:";
+    const std::size_t huge_page =
+        std::stoul(memory.substr(memory.find(field) + field.size())) * KiB;
+    const std::size_t size = (1 + std::stoul(read_file("/proc/sys/vm/nr_hugepages"))) * huge_page;
     if (size > 256 * MiB) {
         GTEST_SKIP() << "this machine has too many huge pages to exhaust";
     }
@@ -151,7 +156,7 @@ TEST_F(Allocation, RingsAreAsLargeAsTheManualSaysAndTakeMemoryOnlyAsTheyAreUsed)
             return *std::max_element(values.begin(), values.end());
         };
         EXPECT_EQ(kibibytes("Size:"), 3296U);
-        EXPECT_LE(kibibytes("Rss:"), 4U);
+        EXPECT_LE(kibibytes("Rss:") * KiB, page_size());
     });
 }
 
