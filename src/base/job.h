@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,9 +16,16 @@
 
 namespace zipc::job {
 
-// "PID:PATH". The first process to open a transport, or to say why it cannot, removes that file.
-// If it is still there when process PID exits, none has.
+// "PID,STDERR:PATH". The first process to open a transport, or to say why it cannot, removes that
+// file. If it is still there when process PID exits, none has.
 inline constexpr const char* marker_variable = "ZIPC_RUN_MARKER";
+
+// It changes if the job redirects standard error, perhaps into its own data.
+inline unsigned long long identity_of_stderr() noexcept
+{
+    struct stat facts {};
+    return ::fstat(STDERR_FILENO, &facts) == 0 ? (facts.st_dev << 40U) ^ facts.st_ino : 0;
+}
 
 // Under --summary, a directory for each process's counters, and for one file of events.
 inline constexpr const char* summary_variable = "ZIPC_SUMMARY_DIR";
@@ -46,12 +54,12 @@ inline bool may_write(std::size_t size) noexcept
 
 inline void note(Event event, const char* text = "") noexcept
 {
-    constexpr std::size_t ample_for_any_job = 64 << 20;
+    constexpr std::size_t room_for_other_writers = 256 << 10;
     if (event != Event::loaded) {
         remove_marker();
     }
     const char* directory = ::secure_getenv(summary_variable);
-    if (directory == nullptr || !may_write(ample_for_any_job)) {
+    if (directory == nullptr) {
         return;
     }
     std::array<char, 4096> line{};
@@ -62,10 +70,13 @@ inline void note(Event event, const char* text = "") noexcept
     std::replace_if(
         line.begin(), line.begin() + length - 1, [](unsigned char letter) { return letter < ' '; },
         '?');
-    if (file >= 0) {
-        [[maybe_unused]] const ssize_t written = ::write(file, line.data(), length);
-        ::close(file);
+    if (file < 0) {
+        return;
     }
+    if (may_write(static_cast<std::size_t>(::lseek(file, 0, SEEK_END)) + room_for_other_writers)) {
+        [[maybe_unused]] const ssize_t written = ::write(file, line.data(), length);
+    }
+    ::close(file);
 }
 
 }  // namespace zipc::job

@@ -16,6 +16,7 @@ namespace {
 
 // Read at the start, since _exit may come from a signal handler or from the child of a vfork.
 pid_t first_process = 0;
+unsigned long long first_stderr = 0;
 std::array<char, PATH_MAX> marker_path{};
 void (*next_exit)(int) = nullptr;
 
@@ -25,6 +26,7 @@ void (*next_exit)(int) = nullptr;
     if (const char* marker = ::secure_getenv(job::marker_variable)) {
         char* rest = nullptr;
         first_process = static_cast<pid_t>(std::strtol(marker, &rest, 10));
+        first_stderr = *rest == ',' ? std::strtoull(rest + 1, &rest, 10) : 0;
         std::snprintf(marker_path.data(), marker_path.size(), "%s", *rest == ':' ? rest + 1 : "");
     }
 }
@@ -33,7 +35,8 @@ void (*next_exit)(int) = nullptr;
 bool can_write_to_stderr() noexcept
 {
     pollfd stream{STDERR_FILENO, POLLOUT, 0};
-    return ::poll(&stream, 1, 0) == 1 && stream.revents == POLLOUT && job::may_write(SIZE_MAX);
+    return job::identity_of_stderr() == first_stderr && ::poll(&stream, 1, 0) == 1 &&
+           stream.revents == POLLOUT && job::may_write(SIZE_MAX);
 }
 
 [[gnu::destructor]] void say_if_unused() noexcept

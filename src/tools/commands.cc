@@ -59,7 +59,9 @@ void place_marker()
 {
     std::string path = temporary_name("zipc-run");
     if (Descriptor(::mkstemp(path.data())).valid()) {
-        ::setenv(job::marker_variable, (std::to_string(::getpid()) + ':' + path).c_str(), 1);
+        const std::string marker = std::to_string(::getpid()) + ',' +
+                                   std::to_string(job::identity_of_stderr()) + ':' + path;
+        ::setenv(job::marker_variable, marker.c_str(), 1);
     }
 }
 
@@ -114,10 +116,18 @@ ExitCode run_command(const std::vector<std::string>& words, const LaunchOptions&
     // A 'zipc run' around this one leaves the last word to it.
     job::remove_marker();
     ::unsetenv(job::marker_variable);
+    // But one with --summary keeps it, for it reports on the whole job.
+    std::error_code absent;
+    const bool cannot_start = !current_value("PATH").empty() && !find_program(words[0]);
+    if (fs::exists(current_value(job::summary_variable), absent) || cannot_start) {
+        epilogue = Epilogue::none;
+    }
     if (epilogue == Epilogue::summary) {
         end_like(run_with_summary(words, std::move(variables), options));
     }
-    if (epilogue == Epilogue::line_if_unused && current_value(job::summary_variable).empty()) {
+    // It is the preloaded library that removes the marker and prints the line.
+    if (epilogue == Epilogue::line_if_unused && current_value(job::summary_variable).empty() &&
+        obstacle_to_preloading(words[0]).empty()) {
         place_marker();
     }
     const ExitCode code = become(words, variables);

@@ -149,6 +149,7 @@ TEST_P(ClientMpi, DoctorMovesBytesThroughThatMpiexecAndNamesTheOptionThatItNeeds
         scratch(),
         std::string(is_openmpi() ? "mpiexec=$OPENMPI_EXEC" : "mpiexec=$MPICH_PREFIX/bin/mpiexec") +
             R"sh(
+        export OMPI_MCA_orte_tag_output=1 MPIEXEC_PREFIX_DEFAULT=1
         eval "$("$ZIPC" env)"; "$SOURCE/contrib/loopback.sh" "$ZIPC" doctor "$mpiexec" </dev/null)sh");
     EXPECT_EQ(output.exit_code, 0) << output.text;
     EXPECT_TRUE(output.has("ok       mpi           zipc carried 2"));

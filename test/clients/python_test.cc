@@ -88,7 +88,8 @@ TEST_P(ClientNixl, DoctorMovesBytesThroughThatPythonAndSeesWhenZipcIsLeftOut)
 {
     const Output output = run_shell(scratch(), "python=$" + std::string(GetParam()) + R"sh(
         doctor() { UCX_MODULES=^ib "$SOURCE/contrib/loopback.sh" "$ZIPC" doctor "$@"; echo "status $?"; }
-        doctor "${python%/bin/*}"; export UCX_TLS=tcp,self; doctor "$python")sh");
+        doctor "${python%/bin/*}"; export UCX_TLS=tcp,self
+        mkdir python; PATH=${python%/*}:$PATH; doctor python)sh");
     EXPECT_TRUE(output.has("ok       nixl          zipc carried 1") &&
                 output.has("here.\nstatus 0"))
         << output.text;
@@ -145,11 +146,13 @@ TEST_F(ClientPackage, EnableSaysWhenItIsTooLateAndTheCommandPassesOnNothingOfPyt
         enable() { python3 -c "import ctypes, zipc; $1; print(zipc.enable())" 2>&1; }
         enable "ctypes.CDLL('$libucs')" | grep -oE 'came too late|True|False'
         enable "zipc.enable(); ctypes.CDLL('$libucs')"
+        echo | cc -shared -xc -o libmpi.so.40 -
+        enable "ctypes.CDLL('./libmpi.so.40'); zipc.enable(mpi='mpich')" | grep -o 'came too late'
         enable "zipc.enable(mpi='intel')" | tail -n 1
         show='grep SigIgn /proc/self/status; echo "$LC_CTYPE"'; unset LC_ALL LC_CTYPE; export LANG=C
         sh -c "$show" >plain; python3 -m zipc run --quiet sh -c "$show" | cmp - plain)sh");
     EXPECT_EQ(output.text,
-              "came too late\nFalse\nTrue\n"
+              "came too late\nFalse\nTrue\ncame too late\n"
               "ValueError: mpi takes 'openmpi' or 'mpich', not 'intel'\n");
 }
 

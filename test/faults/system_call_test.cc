@@ -200,9 +200,10 @@ TEST_P(EachCall, IsThePeersLastInTurnAndTheSurvivorIsToldOnceAndHoldsNothing)
         open.reset();
         take_logs();
     };
+    // The count varies, since a copy that is pipelined makes no call.
     EXPECT_GT(strike_each(
                   visible_calls, [] { return ::kill(::getpid(), SIGKILL); }, subject, survivor),
-              20);
+              15);
 }
 
 }  // namespace

@@ -44,9 +44,11 @@ TEST_F(Launcher, JobThatNeverOpensZipcGetsOneLineAndKeepsItsPid)
         lines env UCX_TLS=self "$TOOLS_OF_UCX/ucx_info" -p -u r -w
         lines sh -c '"$TOOLS_OF_UCX/ucx_info" -p -u r -w; :'
         lines no-such-program
+        lines bash -c 'exec 2>&1; echo data'; cat out
+        lines /sbin/ldconfig --version
         "$ZIPC" run sh -c 'echo $$' 2>&- >pid & wait $! && echo $! | cmp - pid
         ls tmp)sh");
-    EXPECT_EQ(output.text, "1\n1\n1\n1\n0\n0\n");
+    EXPECT_EQ(output.text, "1\n1\n1\n1\n0\n0\n0\ndata\n0\n");
 }
 
 TEST_F(Launcher, HelpOfACommandIsThatCommandsOwn)

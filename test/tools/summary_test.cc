@@ -23,7 +23,7 @@ TEST_F(Summary, AddsUpAllProcessesByPathOnStandardError)
 {
     const Output output = run(R"sh(
         export UCX_TLS=zipc,self UCX_ZIPC_REPORT=%p.json
-        "$ZIPC" run --summary sh -c 'sh gets 3; "$ZIPC" run sh gets 4; echo out' 2>err
+        "$ZIPC" run --summary sh -c 'sh gets 3; "$ZIPC" run --summary sh gets 4; echo out' 2>err
         tr -s ' ' <err | cut -d' ' -f1-4 | grep -v messages; ls ./*.json | wc -l)sh");
     EXPECT_EQ(output.text,
               "out\nzipc carried 7 MiB\n mapped 7 MiB\n kernel 0 B\n served 0 B\n GPU 0 B\n"
@@ -61,6 +61,7 @@ TEST_F(Summary, SaysWhyNothingWasCarried)
          {std::pair{"true", "no process on this host loaded it through UCX; for MPI add --mpi"},
           {"--mpi mpich true", "; check that the MPI is built with UCX"},
           {"env UCX_TLS=sm,self sh gets 1", "UCX_TLS=sm,self leaves it out; "},
+          {"prlimit --fsize=1000000 env UCX_TLS=self sh gets 1", "UCX_TLS=self leaves it out; "},
           {"env UCX_TLS=^zipc sh gets 1", "UCX_TLS=^zipc leaves it out; "},
           {"\"$TOOLS_OF_UCX/ucx_info\" -p -u r >log", "no UCX worker opened it; "},
           {"\"$TOOLS_OF_UCX/ucx_info\" -p -u r -w >log", "sent nothing through it; "}}) {
@@ -71,10 +72,22 @@ TEST_F(Summary, SaysWhyNothingWasCarried)
     }
 }
 
+TEST_F(Summary, DoesNotStandBetweenTheJobAndItsParent)
+{
+    const Output output = run(R"sh(
+        "$ZIPC" run --summary no-such-program 2>&1 | wc -l
+        trap 'touch signalled' USR1
+        "$ZIPC" run --summary sh -c 'kill -USR1 $PPID; until [ -e signalled ]; do sleep 0.01; done' 2>err &
+        wait $!; wait $!; echo "status $?"
+        "$ZIPC" run --summary sh -c 'exec >&-; until [ -e ended ]; do sleep 0.01; done' 2>err |
+            { cat; touch ended; })sh");
+    EXPECT_EQ(output.text, "1\nstatus 0\n");
+}
+
 TEST_F(Summary, LeavesExitStatusAndSignalsAsTheyWere)
 {
     const Output output = run(R"sh(python3 - <<'END'
-import os, signal, subprocess, sys
+import os, signal, subprocess, sys, time
 def start(code, *launcher, **more):
     return subprocess.Popen([*launcher, sys.executable, "-c", "import os, signal\n" + code], text=True,
         stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True, **more)
@@ -99,12 +112,24 @@ print(count)""", *zipc)
     os.kill(job.pid, signal.SIGRTMIN + 1)
     print(job.stdout.read().strip(), job.wait())
 
+# As 'timeout' does it. While its idle child is stopped, zipc takes the two signals apart.
+job = start("""both = [signal.SIGTERM, signal.SIGRTMIN]
+signal.pthread_sigmask(signal.SIG_BLOCK, both); print(flush=True)
+while signal.sigwait(both) == signal.SIGTERM: print("term", flush=True)""", *zipc)
+job.stdout.readline()
+child = int(open(f"/proc/{job.pid}/task/{job.pid}/children").read().split()[0])
+os.kill(child, signal.SIGSTOP)
+os.kill(job.pid, signal.SIGTERM); time.sleep(0.1); os.killpg(job.pid, signal.SIGTERM)
+job.stdout.readline()
+os.kill(child, signal.SIGCONT); os.kill(job.pid, signal.SIGRTMIN)
+print(job.stdout.read().count("term"), job.wait())
+
 job = start("print(flush=True); signal.pause()", *zipc)
 job.stdout.readline()
 job.terminate()
 print(job.wait())
 END)sh");
-    EXPECT_EQ(output.text, "7 -12\n1\n1 0\n1 0\n-15\n");
+    EXPECT_EQ(output.text, "7 -12\n1\n1 0\n1 0\n0 0\n-15\n");
 }
 
 }  // namespace

@@ -36,16 +36,19 @@ def enable(*, mpi: str | None = None) -> bool:
     if listing.returncode != 0:
         warnings.warn(complaint, RuntimeWarning, stacklevel=2)
         return False
+    before = dict(os.environ)
     # Each line is: export NAME='VALUE'
     for setting in shlex.split(os.fsdecode(listing.stdout))[1::2]:
         name, value = setting.split("=", 1)
         os.environ[name] = value
-    if _is_loaded(rb"libzipc_preload\.so"):
+    # An MPI reads its settings as it starts, whether or not it has loaded UCX.
+    missed_mpi = mpi is not None and before != dict(os.environ) and _is_loaded(rb"libmpi(ch)?\.so")
+    if _is_loaded(rb"libzipc_preload\.so") and not missed_mpi:
         return True
-    if _is_loaded(rb"libucs[-.]"):
+    if missed_mpi or _is_loaded(rb"libucs[-.]"):
         warnings.warn(
-            "zipc.enable() came too late for this process, which has loaded UCX already; call it "
-            "before importing nixl, ucxx or mpi4py, or start the program with 'zipc run'",
+            "zipc.enable() came too late for this process, which has loaded UCX or MPI already; "
+            "call it before importing nixl, ucxx or mpi4py, or start the program with 'zipc run'",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -28,9 +28,9 @@ std::optional<fs::path> program_among(const std::string& name,
 std::optional<fs::path> python_named_by(const std::string& name)
 {
     std::error_code unknown;
-    return program_among(
-        fs::is_directory(name, unknown) ? (fs::path(name) / "bin/python3").string() : name,
-        {"python", "pypy"});
+    const fs::path of_environment = fs::path(name) / "bin/python3";
+    return program_among(fs::exists(of_environment, unknown) ? of_environment.string() : name,
+                         {"python", "pypy"});
 }
 
 std::optional<fs::path> mpiexec_named_by(const std::string& name)

@@ -22,7 +22,14 @@ struct ClientTrial {
 };
 
 struct ClientResult {
-    [[nodiscard]] bool is_right() const { return transcript.tagged(finding_tag).size() == 2; }
+    // An MPI's launcher may put a rank's name before each line.
+    [[nodiscard]] bool is_right() const
+    {
+        return std::count_if(transcript.lines.begin(), transcript.lines.end(),
+                             [](const std::string& line) {
+                                 return line.find(finding_tag + "right") != std::string::npos;
+                             }) == 2;
+    }
     [[nodiscard]] bool is_on_zipc() const { return is_right() && summary.carried_bytes() >= MiB; }
 
     Transcript transcript;
@@ -49,15 +56,22 @@ ClientResult try_out(const ClientTrial& trial, std::vector<Variable> variables)
     return {std::move(transcript), records.read()};
 }
 
-// The first of Python's exceptions, if neither zipc nor UCX has complained.
+// If neither zipc nor UCX has complained: the first of Python's exceptions, or else the first
+// words.
 std::string cause_of_failure(const Transcript& transcript)
 {
     std::string complaint = transcript.complaint();
-    const auto exception = std::find_if(
-        transcript.lines.begin(), transcript.lines.end(),
-        [](const std::string& line) { return line.find("Error: ") != std::string::npos; });
-    return complaint == transcript.failure && exception != transcript.lines.end() ? *exception
-                                                                                  : complaint;
+    if (complaint != transcript.failure) {
+        return complaint;
+    }
+    for (const std::string mark : {"Error: ", " "}) {
+        for (const std::string& line : transcript.lines) {
+            if (line.find(mark) != std::string::npos) {
+                return mark != " " ? line : complaint + ", and first printed '" + line + "'";
+            }
+        }
+    }
+    return complaint;
 }
 
 void check_client(const ClientTrial& trial, Diagnosis& diagnosis)

@@ -3,6 +3,7 @@
 #include "base/descriptor.h"
 #include "tools/common/child.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -21,6 +22,23 @@ sigset_t only(int signal)
     ::sigemptyset(&set);
     ::sigaddset(&set, signal);
     return set;
+}
+
+bool take_pending(int signal, timespec patience)
+{
+    const sigset_t wanted = only(signal);
+    return ::sigtimedwait(&wanted, nullptr, &patience) == signal;
+}
+
+// The other end of a pipe must see when the job closes its end. If either stream was closed from
+// the start, its number may be that of a socket of ours.
+void close_input_and_output()
+{
+    for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) {
+        if (::fcntl(stream, F_GETFD) != FD_CLOEXEC) {
+            ::close(stream);
+        }
+    }
 }
 
 // A terminal, 'timeout' or a batch system signals a whole group of processes, and then the job has
@@ -62,10 +80,10 @@ private:
         // Otherwise 'pkill zipc' would look like a signal to the group.
         ::prctl(PR_SET_NAME, "signal-witness");
         std::memset(program_invocation_name, ' ', std::strlen(program_invocation_name));
+        close_input_and_output();
         for (int signal = 0; ::recv(socket, &signal, sizeof(signal), 0) > 0;) {
             constexpr timespec time_to_signal_all{0, 50'000'000};
-            const sigset_t wanted = only(signal);
-            const bool had = ::sigtimedwait(&wanted, nullptr, &time_to_signal_all) == signal;
+            const bool had = take_pending(signal, time_to_signal_all);
             ::send(socket, &had, sizeof(had), MSG_NOSIGNAL);
         }
         ::_exit(0);
@@ -99,14 +117,23 @@ WaitStatus supervise(const std::function<int()>& become_job)
         ::sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
         ::_exit(become_job());
     }
+    close_input_and_output();
     int status = 0;
     while (::waitpid(job, &status, WNOHANG) != job) {
-        const int signal = ::sigwaitinfo(&all, nullptr);
+        siginfo_t origin{};
+        const int signal = ::sigwaitinfo(&all, &origin);
         if (signal < 0 || signal == SIGCHLD) {
             continue;
         }
         if (!member.also_had(signal) || ::getpgid(job) != ::getpgrp()) {
-            ::kill(job, signal);
+            // What the job sends to its parent is meant for ours, if we have one.
+            const bool is_from_job = origin.si_code <= SI_USER && origin.si_pid == job;
+            if (const pid_t receiver = is_from_job ? ::getppid() : job; receiver != 0) {
+                ::kill(receiver, signal);
+            }
+        } else if (signal < SIGRTMIN && take_pending(signal, {})) {
+            // 'timeout' signals this process and then its group, which the job takes as one signal.
+            static_cast<void>(member.also_had(signal));
         }
         if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) {
             take_default_action(signal);
