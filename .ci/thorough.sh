@@ -89,7 +89,8 @@ thorough() {
 
     DIFFERENTIAL_SEED=1000 DIFFERENTIAL_SECONDS=300 SUITES=differential \
         run_tests differential ucx122 "${ucx122_options[@]}"
-    SUITES=tool GTEST_FILTER=$slow_tests run_tests slow ucx122 "${ucx122_options[@]}"
+    SUITES='tool client' GTEST_FILTER=$slow_tests run_tests slow ucx122 "${ucx122_options[@]}"
+    check "site kit" test/site/check.sh "$work/ucx122/stage/usr/local/bin/zipc" "$ucx122" "$CLIENTS_DIR/openmpi"
     for distance in near far; do
         UCX_ZIPC_CORE_DISTANCE=$distance SUITES='transport fault' \
             GTEST_FILTER='Death.*:Departure.*:EachCall.*:ForcedClose.*:Guest.*:Messages.*:Model.*:Order.*' \
