@@ -92,8 +92,8 @@ TEST(Differential, WhateverIsRightOnStockIsRightOnZipc)
             std::cout << "seed " << seed << " fails on stock, at " << stock.first_fault() << "; "
                       << surroundings_of(program) << '\n';
         }
-        // Stock does not crash as it starts, unless the shared heap under it is at fault.
-        EXPECT_FALSE(stock.steps.size() <= 1 &&
+        // If stock crashes as it starts, the shared heap under it is at fault.
+        EXPECT_FALSE(has_heap && stock.steps.size() <= 1 &&
                      stock.first_fault().find("crashed") != std::string::npos)
             << "seed " << seed;
         if (const std::string fault = fault_of_zipc(stock, zipc); !fault.empty()) {

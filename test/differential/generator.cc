@@ -2,6 +2,7 @@
 
 #include "base/ids.h"
 #include "support/ucp_session.h"
+#include "uct/abi.h"
 
 #include <algorithm>
 #include <random>
@@ -166,9 +167,11 @@ private:
         const MemoryKind kind = memory_kind();
         const bool is_mapped = kind == MemoryKind(Allocator::ucx) ||
                                kind == MemoryKind(Allocator::ucx_at_fixed_address);
+        // If the receiver closes, the sender's UCX 1.13 may fail an assertion, on stock too.
+        const bool sender_closes = one_in(2) || !ZIPC_SINCE(14);
         return {sender,
                 receiver,
-                one_in(2),
+                sender_closes,
                 kind,
                 (1 + below(16)) * MiB,
                 one_in(3) || is_mapped,
