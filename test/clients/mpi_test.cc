@@ -129,7 +129,9 @@ TEST_P(ClientMpiAmongOthers, EveryScenarioIsRightAndZipcKeepsItsShare)
     const Surroundings& surroundings = std::get<Surroundings>(GetParam());
     std::string scenarios = "messages then remapped";
     if (surroundings.has_one_sided()) {
-        scenarios += " then adjacent then neighbours 20 then shared";
+        // Open MPI 4.1 sometimes unpacks a damaged key for adjacent regions, on stock too.
+        scenarios += debian_clients_only ? "" : " then adjacent";
+        scenarios += " then neighbours 20 then shared";
         for (const char* flavor : {"created", "allocated", "dynamic"}) {
             for (const char* scenario : {"transfers", "atomics", "one-empty"}) {
                 scenarios += std::string(" then ") + scenario + ' ' + flavor;
