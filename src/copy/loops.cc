@@ -7,6 +7,7 @@
 #include <cstring>
 
 #if defined(__x86_64__)
+#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -119,6 +120,27 @@ void copy_by_lines(std::byte* to, ConstBytes from) noexcept
     std::memcpy(to + done, from.data + done, from.size - done);
 }
 
+// The longest copy for which copy_vectors() beats memcpy. glibc uses "rep movsb" from about 2 KiB.
+// On AMD's Zen 3 that runs at a twentieth of its speed if the destination lies a few bytes further
+// into its page than the source, as malloc's blocks do. Zen 5 has no such slow case, and there it
+// is the faster one once the two sides overflow the L1 cache.
+std::size_t longest_vector_copy() noexcept
+{
+    constexpr unsigned zen5_family = 0x1a;
+    constexpr std::size_t zen5_level1_size = 48 * KiB;
+    __builtin_cpu_init();
+    if (!__builtin_cpu_is("amd") || !__builtin_cpu_supports("avx2")) {
+        return 0;
+    }
+    unsigned signature = 0;
+    unsigned unused = 0;
+    __get_cpuid(1, &signature, &unused, &unused, &unused);
+    const unsigned family = (signature >> 8U & 0xfU) + (signature >> 20U & 0xffU);
+    return family >= zen5_family ? zen5_level1_size / 2 : SIZE_MAX;
+}
+
+const std::size_t max_vector_copy = longest_vector_copy();
+
 #elif defined(__aarch64__)
 
 // gcc has no intrinsic for STNP. Barriers order it like any other store, so it needs no fence.
@@ -144,12 +166,10 @@ void copy_neon(std::byte* to, ConstBytes from) noexcept
 
 }  // namespace
 
-// glibc uses "rep movsb" from about 2 KiB. On AMD's Zen 3 that runs at a twentieth of its speed if
-// the destination lies a few bytes further into its page than the source, as malloc's blocks do.
 void copy_cached(std::byte* to, ConstBytes from) noexcept
 {
 #if defined(__x86_64__)
-    if (from.size > max_plain_memcpy && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {
+    if (from.size > max_plain_memcpy && from.size <= max_vector_copy) {
         return copy_vectors(to, from);
     }
 #endif

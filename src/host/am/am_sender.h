@@ -80,7 +80,7 @@ private:
     }
     void refresh() noexcept { consumed_ = ring_.consumed.load(std::memory_order_acquire); }
 
-    // It varies, so that no buffer always meets the slow case that copy_cached() describes.
+    // It varies, so that no buffer always meets the slow case that copy/loops.cc describes.
     [[nodiscard]] std::size_t offset_in_page() const noexcept
     {
         constexpr std::size_t offsets = 15;

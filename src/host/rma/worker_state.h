@@ -36,7 +36,7 @@ struct WorkerState {
     // Scratch space for one call.
     [[nodiscard]] Bytes staging_area()
     {
-        // Not at the start of a page, which would slow UCP's memcpy down; see copy_cached().
+        // Not at the start of a page, which would slow UCP's memcpy down; see copy/loops.cc.
         constexpr std::size_t skipped = 1 * KiB;
         staging.resize(skipped + max_buffered);
         return {staging.data() + skipped, max_buffered};
