@@ -120,26 +120,22 @@ void copy_by_lines(std::byte* to, ConstBytes from) noexcept
     std::memcpy(to + done, from.data + done, from.size - done);
 }
 
-// The longest copy for which copy_vectors() beats memcpy. glibc uses "rep movsb" from about 2 KiB.
-// On AMD's Zen 3 that runs at a twentieth of its speed if the destination lies a few bytes further
-// into its page than the source, as malloc's blocks do. Zen 5 has no such slow case, and there it
-// is the faster one once the two sides overflow the L1 cache.
-std::size_t longest_vector_copy() noexcept
+// glibc's memcpy uses "rep movsb" from about 2 KiB. On AMD's Zen 3 that runs at a twentieth of its
+// speed if the destination lies a few bytes further into its page than the source, as malloc's
+// blocks do. Zen 5 has no such case, and between two cores it is faster than the loops here.
+bool is_amd_before_zen5() noexcept
 {
     constexpr unsigned zen5_family = 0x1a;
-    constexpr std::size_t zen5_level1_size = 48 * KiB;
-    __builtin_cpu_init();
-    if (!__builtin_cpu_is("amd") || !__builtin_cpu_supports("avx2")) {
-        return 0;
-    }
     unsigned signature = 0;
     unsigned unused = 0;
     __get_cpuid(1, &signature, &unused, &unused, &unused);
     const unsigned family = (signature >> 8U & 0xfU) + (signature >> 20U & 0xffU);
-    return family >= zen5_family ? zen5_level1_size / 2 : SIZE_MAX;
+    __builtin_cpu_init();
+    return __builtin_cpu_is("amd") && family < zen5_family;
 }
 
-const std::size_t max_vector_copy = longest_vector_copy();
+// Asked once, since a hypervisor traps CPUID.
+const bool has_slow_memcpy = is_amd_before_zen5();
 
 #elif defined(__aarch64__)
 
@@ -169,7 +165,7 @@ void copy_neon(std::byte* to, ConstBytes from) noexcept
 void copy_cached(std::byte* to, ConstBytes from) noexcept
 {
 #if defined(__x86_64__)
-    if (from.size > max_plain_memcpy && from.size <= max_vector_copy) {
+    if (from.size > max_plain_memcpy && has_slow_memcpy && __builtin_cpu_supports("avx2")) {
         return copy_vectors(to, from);
     }
 #endif
@@ -221,7 +217,7 @@ CopyFunction copy_function_for_far_reader() noexcept
 {
 #if defined(__x86_64__)
     if (__builtin_cpu_is("amd")) {
-        return copy_function(CopyLoop::avx2);
+        return copy_function(has_slow_memcpy ? CopyLoop::avx2 : CopyLoop::portable);
     }
 #endif
     return nullptr;

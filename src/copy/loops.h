@@ -30,7 +30,7 @@ CopyFunction copy_function(CopyLoop loop) noexcept;
 
 CopyLoop fastest_copy_loop() noexcept;
 
-// The loop for bytes that a far core will read next. Null where none is known to beat memcpy.
+// The loop for bytes that a far core will read next. Null where that has not been measured.
 CopyFunction copy_function_for_far_reader() noexcept;
 
 std::size_t level2_size() noexcept;

@@ -40,7 +40,7 @@ ssize_t Endpoint::send(uct::AmId id, uct::Packer pack)
         return defer_message(id);
     }
     // The length is known only afterwards, so the last one stands for it.
-    const bool streams = distance_.should_stream(last_packed_length_);
+    const bool streams = distance_.should_stream(last_packed_length_) && distance_.needs_staging;
     std::byte* packed = streams ? iface_.worker_state().staging_area().data : am_.long_space();
     const std::size_t length = last_packed_length_ = pack(packed);
     if (unlikely(raw(id) >= UCT_AM_ID_MAX || length > MessageRing::max_long)) {

@@ -20,7 +20,7 @@ public:
 
     [[nodiscard]] CoreDistance last() const noexcept { return distance_; }
 
-    // Whether a copy of this length is to reach the peer by streaming stores, with stream(). The
+    // Whether a copy of this length is to reach a far peer, with stream(). The
     // distance is measured again whenever such lengths have added up to enough.
     [[nodiscard]] bool should_stream(std::size_t length) noexcept
     {
@@ -35,6 +35,9 @@ public:
         return distance_ == CoreDistance::far && stream != nullptr;
     }
     const CopyFunction stream = copy_function_for_far_reader();
+
+    // UCP packs with memcpy, so for any other stream() it must pack into a buffer first.
+    const bool needs_staging = stream != copy_function(CopyLoop::portable);
 
     // An interrupt can spoil any one time, so the median of three decides.
     void note_load_time(Clock::duration time) noexcept;
