@@ -46,6 +46,13 @@ TEST_F(Doctor, FindsUcxAndMovesBytesOnEveryPathWithNoGpu)
            {"need no 'zipc run'", "\nzipc works here.\n"});
 }
 
+// A container starts in the root directory, which has a bin/python3.
+TEST_F(Doctor, DoesNotTakeTheWorkingDirectoryForAPythonEnvironment)
+{
+    expect(diagnosis("python3 -m venv --without-pip . && CUDA_VISIBLE_DEVICES="), 0,
+           {"ucx ok: UCX " ZIPC_UCX_RELEASE, "module ok"});
+}
+
 TEST_F(Doctor, FailsIfTheUsersSettingsKeepZipcOut)
 {
     expect(diagnosis("UCX_TLS=sm,self"), 1,

@@ -27,6 +27,9 @@ std::optional<fs::path> program_among(const std::string& name,
 
 std::optional<fs::path> python_named_by(const std::string& name)
 {
+    if (name.empty()) {  // As a path, it would stand for the working directory.
+        return std::nullopt;
+    }
     std::error_code unknown;
     const fs::path of_environment = fs::path(name) / "bin/python3";
     return program_among(fs::exists(of_environment, unknown) ? of_environment.string() : name,
