@@ -20,8 +20,8 @@ public:
 
     [[nodiscard]] CoreDistance last() const noexcept { return distance_; }
 
-    // Whether a copy of this length is to reach a far peer, with stream(). The
-    // distance is measured again whenever such lengths have added up to enough.
+    // Whether a copy of this length should use stream(), the loop for a far peer. The distance is
+    // measured again whenever such lengths have added up to enough.
     [[nodiscard]] bool should_stream(std::size_t length) noexcept
     {
         if (length < tuning::min_streamed_copy) {
@@ -36,7 +36,8 @@ public:
     }
     const CopyFunction stream = copy_function_for_far_reader();
 
-    // UCP packs with memcpy, so for any other stream() it must pack into a buffer first.
+    // UCP packs a message with memcpy. If stream() is another loop, the message must be packed into
+    // a private buffer first, and copied to the ring from there.
     const bool needs_staging = stream != copy_function(CopyLoop::portable);
 
     // An interrupt can spoil any one time, so the median of three decides.
