@@ -41,4 +41,4 @@ dist_mpiparams_DATA = contrib/site/openmpi-mca-params.conf
 stage.stamp: $(dist_modulefiles_DATA) $(dist_mpiparams_DATA)
 EXTRA_DIST += contrib/site/conda/activate.sh contrib/site/conda/deactivate.sh \
 	contrib/site/spack_repo/zipc/repo.yaml contrib/site/spack_repo/zipc/packages/zipc/package.py \
-	test/site/check.sh
+	test/site/check.sh test/site/with_slurm.sh

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Checks the kit for sites: the modulefile in Environment Modules and in Lmod, conda's scripts in
-# micromamba, and Open MPI's parameter file. zipc's counters must show the bytes in each case.
-# It needs Debian and micromamba. ZIPC_COMMAND is installed, and Open MPI's prefix has mpi4py.
+# micromamba, Open MPI's parameter file, and the page on Slurm. zipc's counters must show the bytes in
+# each case. It needs Debian and micromamba, and root for Slurm.
+# ZIPC_COMMAND is installed, and Open MPI's prefix has mpi4py.
 # Usage: test/site/check.sh ZIPC_COMMAND UCX_PREFIX OPENMPI_PREFIX
 # shellcheck disable=SC2317  # Checks are called by name.
 set -uo pipefail
@@ -153,16 +154,56 @@ ring_of_two() {
     reports_show mapped_bytes $((16 << 20)) 2
 }
 
-parameter_file() {
+load_module_and_parameters() {
     export HOME=$work/home MODULEPATH=$work/modulefiles
     install -D "$prefix/share/zipc/openmpi-mca-params.conf" "$HOME/.openmpi/mca-params.conf"
     apply environment_modules load zipc
+}
+
+parameter_file() {
+    load_module_and_parameters
     ring_of_two
 }
 
-# As the page on Slurm has srun do.
 launcher_in_each_rank() {
     ring_of_two "$zipc" run --mpi openmpi
+}
+
+# on_slurm COMMAND...: ./program is the ring. Its ranks may outnumber the cores, so they yield.
+on_slurm() {
+    printf '#!/bin/bash\nexec %q -B %q\n' "$openmpi/bin/python" "$source_dir/contrib/examples/mpi4py_ring.py" >program
+    chmod +x program
+    PATH=$prefix/bin:$ucx/bin:$PATH OMPI_MCA_mpi_yield_when_idle=1 \
+        "$source_dir/test/site/with_slurm.sh" timeout 120 "$@"
+}
+
+slurm_batch_script_of_the_manual() {
+    awk '/^```/ { if (inside++) exit; next } inside' "$source_dir/docs/sites/slurm.md" >job.sh
+    unset UCX_TLS
+    on_slurm sbatch --wait --output=job.log job.sh
+    grep 'all 16 ranks are right' job.log
+    (($(grep -c "\"mapped_bytes\": $((16 << 20))$" job.log) == 16))
+}
+
+slurm_without_a_launcher() {
+    load_module_and_parameters
+    UCX_ZIPC_REPORT=report-%p.json on_slurm srun --mpi=pmix -N1 -n2 ./program
+    reports_show mapped_bytes $((16 << 20)) 2
+}
+
+slurm_doctor() {
+    on_slurm srun -N1 -n1 zipc doctor
+}
+
+# The task's shell hands its pid on to ucx_perftest.
+slurm_stat_of_a_running_task() {
+    cat >watch.sh <<'END'
+srun -N1 -n1 -w n2 zipc run sh -c 'echo $$ >pid && exec ucx_perftest -l -t ucp_get -s 1048576 -n 100000000' &
+until srun --jobid="$SLURM_JOB_ID" --overlap -N1 -n1 -w n2 zipc stat "$(cat pid)" | grep -E '^in all +[0-9.]+ [MG]iB'; do
+    sleep 1
+done
+END
+    on_slurm salloc -N1 -n1 -w n2 sh watch.sh
 }
 
 # check FUNCTION [ARGUMENT...]: it stops at its first failing command, and then shows its output.
@@ -193,6 +234,14 @@ check parameters_are_the_launchers
 check parameter_file
 check launcher_in_each_rank
 check conda_scripts_alone
+if ((EUID == 0)); then
+    check slurm_batch_script_of_the_manual
+    check slurm_without_a_launcher
+    check slurm_doctor
+    check slurm_stat_of_a_running_task
+else
+    echo "skipped: Slurm, whose daemons need root"
+fi
 
 # Lmod 8.6 cannot take a double quote in an entry of a list, or a space in a modulefile's own path.
 use_prefix "a site's zipc"
