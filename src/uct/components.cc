@@ -2,6 +2,7 @@
 
 #include <ucs/vfs/base/vfs_obj.h>
 
+#include <cstddef>
 #include <cstring>
 
 namespace zipc::uct {
@@ -10,7 +11,9 @@ uct_component_h find_component(const char* name) noexcept
 {
     const ucs_list_link_t* head = &abi::uct_components_list;
     for (ucs_list_link_t* link = head->next; link != head; link = link->next) {
-        auto* component = ucs_container_of(link, abi::Component, list);
+        // UCX's ucs_container_of takes the offset through a null pointer, which is undefined.
+        auto* component = reinterpret_cast<abi::Component*>(reinterpret_cast<std::byte*>(link) -
+                                                            offsetof(abi::Component, list));
         if (std::strcmp(component->name.data(), name) == 0) {
             return reinterpret_cast<uct_component_h>(component);
         }

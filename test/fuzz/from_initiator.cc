@@ -165,9 +165,10 @@ std::size_t forge_job(const Subject& subject, const MockOwner& initiator, Shared
     const Key& key = subject.keys()[input.below(subject.keys().size() - 1)];
     const Key buffer = initiator.key(MockOwner::Window::allocated);
     SharedCopyJob::Description job{1, key.window,     {}, {}, buffer.range, 64 * KiB, 0,
-                                   2, Direction::put, {}};
+                                   2, Direction::put, {}, 0};
     job.buffer = input.one_in(2) ? buffer.window : WindowName{};
     job.direction = input.one_in(2) ? Direction::get : Direction::put;
+    job.is_swap = input.one_in(4) ? 1 : 0;
     job.piece_count = 1 + input.below(8);
     std::size_t length = 0;
     for (SharedCopyJob::Entry& entry :

@@ -56,8 +56,10 @@ TMPDIR=$(mktemp -d)
 trap 'rm -rf "$TMPDIR"' EXIT
 export TMPDIR UCX_HANDLE_ERRORS=none
 
+# Not in the loop's own line, where the shell would ignore a fuzzer that fails to start.
+targets=${3:-$("$fuzzer")}
 status=0
-for target in ${3:-$("$fuzzer")}; do
+for target in $targets; do
     # Leaks are looked for at exit. After each input, the service thread's work would look like one.
     if "$fuzzer" "--$target" -seed=1 -runs="$runs" -max_len=256 -len_control=0 -detect_leaks=0 \
         -timeout=60 -entropic=0 -print_funcs=0 -artifact_prefix="$work/$target-" "${@:4}" >"$work/$target.log" 2>&1; then
