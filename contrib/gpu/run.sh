@@ -62,8 +62,10 @@ driver=()
 launcher=("${driver[@]}" "$ZIPC" run --quiet)
 
 part_probe() {
-    local question
-    for question in $("${driver[@]}" "$here/bin/gpu-probe"); do
+    local questions question
+    questions=$("${driver[@]}" "$here/bin/gpu-probe" 2>>"$log")
+    [[ -n $questions ]] || verdict FAIL probe "it did not start; see $log"
+    for question in $questions; do
         run_case "probe $question" "${driver[@]}" "$here/bin/gpu-probe" "$question" &&
             sed 's/^/      /' "$scratch/output" | record
     done
