@@ -28,7 +28,7 @@ outcomes() {
         test_multiprocessing_{fork,forkserver,spawn} >"$1-cpython.log" 2>&1 &
     OPENBLAS_NUM_THREADS=1 "${on_loopback[@]}" "$python" -B -m pytest -q -p no:cacheprovider -m 'not slow' \
         --continue-on-collection-errors --junit-xml "$1-numpy.xml" --pyargs numpy >"$1-numpy.log" 2>&1 || true
-    wait
+    wait "$!" || true
     "$python" - "$1"-{cpython,numpy}.xml <<'END' | sort >"$1.txt"
 import re, sys, xml.etree.ElementTree as tree
 
