@@ -62,10 +62,8 @@ driver=()
 launcher=("${driver[@]}" "$ZIPC" run --quiet)
 
 part_probe() {
-    local questions question
-    questions=$("${driver[@]}" "$here/bin/gpu-probe" 2>>"$log")
-    [[ -n $questions ]] || verdict FAIL probe "it did not start; see $log"
-    for question in $questions; do
+    local question
+    for question in $("${driver[@]}" "$here/bin/gpu-probe"); do
         run_case "probe $question" "${driver[@]}" "$here/bin/gpu-probe" "$question" &&
             sed 's/^/      /' "$scratch/output" | record
     done

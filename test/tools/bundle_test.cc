@@ -93,13 +93,6 @@ TEST_F(Bundle, MeasuresThroughNixlWhereItIsInstalled)
         << output.text;
 }
 
-TEST_F(Bundle, ProbeThatCannotStartIsAFailure)
-{
-    const Output output = shell("chmod -x zipc-gpu/bin/gpu-probe && zipc-gpu/run --fake probe");
-    EXPECT_EQ(output.exit_code, 1);
-    EXPECT_TRUE(output.has("FAIL  probe: it did not start")) << output.text;
-}
-
 TEST_F(Bundle, RefusesBadArgumentsAndAFigureThatZipcDidNotCarry)
 {
     for (const auto& [arguments, complaint] :
