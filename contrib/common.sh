@@ -28,6 +28,16 @@ install_packages() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# unpack_packages PACKAGE...: downloads Debian packages to the working directory, and extracts their
+# files into debian/ there without installing them.
+unpack_packages() {
+    local package
+    apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@"
+    for package in *.deb; do
+        dpkg-deb --extract "$package" debian
+    done
+}
+
 install_build_packages() {
     install_packages autoconf automake libtool make g++ python3 libgtest-dev libucx-dev ucx-utils \
         libcli11-dev nlohmann-json3-dev patchelf

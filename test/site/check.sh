@@ -43,15 +43,6 @@ copy_installation() {
     ln -sf "$prefix/share/zipc/modulefiles/zipc" modulefiles/zipc/0.1.0
 }
 
-# Debian's two packages conflict, so they are unpacked here and not installed.
-unpack_module_systems() {
-    local package
-    apt-get download -qq -o APT::Sandbox::User="$(id -un)" environment-modules lmod
-    for package in *.deb; do
-        dpkg-deb --extract "$package" debian
-    done
-}
-
 environment_modules() {
     tclsh debian/usr/lib/modulecmd.tcl bash "$@"
 }
@@ -169,7 +160,7 @@ launcher_in_each_rank() {
     ring_of_two "$zipc" run --mpi openmpi
 }
 
-# on_slurm COMMAND...: ./program is the ring. Its ranks may outnumber the cores, so they yield.
+# on_slurm COMMAND...: ./program runs the mpi4py example. Its ranks may outnumber the cores, so they yield.
 on_slurm() {
     printf '#!/bin/bash\nexec %q -B %q\n' "$openmpi/bin/python" "$source_dir/contrib/examples/mpi4py_ring.py" >program
     chmod +x program
@@ -195,7 +186,7 @@ slurm_doctor() {
     on_slurm srun -N1 -n1 zipc doctor
 }
 
-# The task's shell hands its pid on to ucx_perftest.
+# The task's shell uses exec, so the pid that it writes is that of ucx_perftest.
 slurm_stat_of_a_running_task() {
     cat >watch.sh <<'END'
 srun -N1 -n1 -w n2 zipc run sh -c 'echo $$ >pid && exec ucx_perftest -l -t ucp_get -s 1048576 -n 100000000' &
@@ -225,7 +216,8 @@ check() {
     fi
 }
 
-check unpack_module_systems
+# These two packages conflict, so they cannot both be installed.
+check unpack_packages environment-modules lmod
 
 use_prefix "a site's \"own\" zipc"
 check modulefile environment_modules "$prefix/share/zipc/modulefiles"

@@ -8,13 +8,10 @@ source "$(dirname "$0")/../../contrib/common.sh"
 
 # Installing Slurm would start its daemons on the host, so it is only unpacked.
 unpack_slurm() (
-    local package daemon
+    local daemon
     install_packages libdbus-1-3 libhwloc15 libjson-c5 liblua5.1-0 libnuma1 libpmix-dev libyaml-0-2 iproute2
     cd "$cluster"
-    apt-get download -qq -o APT::Sandbox::User=root slurmctld slurmd slurm-client slurm-wlm-basic-plugins
-    for package in *.deb; do
-        dpkg-deb --extract "$package" debian
-    done
+    unpack_packages slurmctld slurmd slurm-client slurm-wlm-basic-plugins
     for daemon in slurmctld slurmd slurmstepd; do
         ln -s "$daemon-wlm" "debian/usr/sbin/$daemon"
     done
@@ -59,7 +56,7 @@ start_cluster() {
     done
 }
 
-# The script runs again as the first process of the namespaces, whose end is that of the daemons too.
+# The script runs again as pid 1 of a new PID namespace, so the kernel ends the daemons when it exits.
 if (($$ == 1)); then
     cluster=${SLURM_CONF%/*}
     start_cluster
